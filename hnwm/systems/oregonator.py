@@ -19,7 +19,7 @@ from .base import System, uniform
 
 # %% ../../nbs/12_oregonator.ipynb #c5
 def _reaction(step: float, eps: float, f: float) -> tuple[int, Array]:
-    "How many implicit steps cover `step`, and the constants of each. The cubic is divided by q to stay clear of underflow."
+    "How many implicit steps cover `step`, and their constants. The cubic is divided by q, to keep it from underflow."
     q, margin = 0.002, 0.9
     parts = max(1, ceil(step * (1 + sqrt(1 + 4 * f * margin * eps)) / (2 * margin * eps)))  # k (1 + f k) <= margin eps
     k = step / parts
@@ -30,34 +30,34 @@ def _reaction(step: float, eps: float, f: float) -> tuple[int, Array]:
 # %% ../../nbs/12_oregonator.ipynb #c7
 @kernel
 def _react(u: Array, v: Array, steps: int, constants: Array, work: Array) -> None:
-    "Implicit Euler steps of the reaction, in place, on a block of cells that fits in the three rows of `work`."
+    "Implicit Euler steps of the reaction, in place, on a block of cells that fits in the four rows of `work`."
     a, B, rest, b, scale, rate = constants
     zero, two, three = np.float32(0), np.float32(2), np.float32(3)
     tolerance, tiny = np.float32(0.008), np.float32(1e-25)
-    linear, constant, lead = work[0], work[1], work[2]
+    linear, constant, lead, root = work[0], work[1], work[2], work[3]
     for _ in range(steps):
         for i in range(len(u)):
             C = rest + scale * (b * v[i] - u[i])
             linear[i], constant[i] = C, u[i] + b * v[i]
-            lead[i] = B + np.sqrt(B * B - two * two * a * (C if C < zero else zero))  # 2 A
+            lead[i] = B + np.sqrt(B * B - two * two * a * (C if zero > C else zero))  # 2 A
         for i in range(len(u)):
             C, E, twice = linear[i], constant[i] + constant[i], lead[i]
             total = abs(C) + np.sqrt(C * C + twice * E)
-            u[i] = (E if C > zero else total) / (total if C > zero else twice)  # the form without cancellation
+            root[i] = (E if zero < C else total) / (total if zero < C else twice)  # the form without cancellation
         for _ in range(20):
             rough = False
             for i in range(len(u)):
-                x, C = u[i], linear[i]
+                x, C = root[i], linear[i]
                 value = ((a * x + B) * x + C) * x - constant[i]
                 bend = three * a * x + B
                 slope = (bend + B) * x + C
                 change = value * slope / (slope * slope - value * bend)
-                u[i] = x - change
+                root[i] = x - change
                 rough |= abs(change) > tolerance * x
             if not rough:
                 break
         for i in range(len(u)):
-            x, y = u[i], v[i] + rate * (u[i] - v[i])
+            x, y = root[i], v[i] + rate * (root[i] - v[i])
             u[i], v[i] = x if x > tiny else zero, y if y > tiny else zero
 
 # %% ../../nbs/12_oregonator.ipynb #c10
@@ -81,7 +81,7 @@ def _strang(
 ) -> None:
     "Advance one `(2, cell)` state in place by `steps` substeps."
     block = 512
-    now, spare, work = state, np.empty_like(state), np.empty((3, block), np.float32)
+    now, spare, work = state, np.empty_like(state), np.empty((4, block), np.float32)
     for step in range(steps + 1):
         for _ in range(diffusions if step else 0):
             _diffuse(now[0], spare[0], size, r)
