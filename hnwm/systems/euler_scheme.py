@@ -95,48 +95,48 @@ def _update(cells: Array, inflow: Array, outflow: Array, count: int, ratio: floa
 # %% ../../nbs/14_euler_scheme.ipynb #c21
 @_stage
 def _sweep_x(grid: Array, work: Array, columns: int, ratio: float32, order: int, gamma: float32) -> None:
-    rows = grid.shape[1]
+    rows = len(grid)
     before, here, after, low, high, last_high = work[0], work[1], work[2], work[3], work[4], work[5]
     inflow, outflow = work[6], work[7]
-    for strip in range(len(grid)):
+    for strip in range(grid.shape[1]):
         count = min(_WIDTH, columns - strip * _WIDTH)
         for row in range(-2, rows + 2):
             before, here, after = here, after, before
             high, last_high, inflow, outflow = last_high, high, outflow, inflow
-            _primitives(grid[strip, min(max(row, 0), rows - 1), _MARGIN:], after, count, True, gamma)
+            _primitives(grid[min(max(row, 0), rows - 1), strip, _MARGIN:], after, count, True, gamma)
             if row >= 0 and order == 2:
                 _faces(before, here, after, low, high, count, ratio, gamma)
             if row >= 1:
                 _hll(last_high if order == 2 else before, low if order == 2 else here, outflow, count, True, gamma)
             if row >= 2:
-                _update(grid[strip, row - 2, _MARGIN:], inflow, outflow, count, ratio)
+                _update(grid[row - 2, strip, _MARGIN:], inflow, outflow, count, ratio)
 
 # %% ../../nbs/14_euler_scheme.ipynb #c23
 @_stage
 def _fill_margins(grid: Array, row: int, columns: int) -> None:
-    for strip in range(len(grid)):
+    for strip in range(grid.shape[1]):
         first = strip * _WIDTH
         count = min(_WIDTH, columns - first)
         for place in (-2, -1, count, count + 1):
             source, cell = divmod(min(max(first + place, 0), columns - 1), _WIDTH)
             for channel in (0, _A, _B, _C):
-                grid[strip, row, channel + _MARGIN + place] = grid[source, row, channel + _MARGIN + cell]
+                grid[row, strip, channel + _MARGIN + place] = grid[row, source, channel + _MARGIN + cell]
 
 
 @_stage
 def _sweep_y(grid: Array, work: Array, columns: int, ratio: float32, order: int, gamma: float32) -> None:
     gas, low, high, flux = work[0], work[1], work[2], work[3]
     left, right = (high, low[1:]) if order == 2 else (gas[1:], gas[2:])
-    for row in range(grid.shape[1]):
+    for row in range(len(grid)):
         _fill_margins(grid, row, columns)
-        for strip in range(len(grid)):
+        for strip in range(grid.shape[1]):
             count = min(_WIDTH, columns - strip * _WIDTH)
             padded = (count + 4 + 7) // 8 * 8
-            _primitives(grid[strip, row, _MARGIN - 2 :], gas, padded, False, gamma)
+            _primitives(grid[row, strip, _MARGIN - 2 :], gas, padded, False, gamma)
             if order == 2:
                 _faces(gas, gas[1:], gas[2:], low, high, padded, ratio, gamma)
             _hll(left, right, flux, padded, False, gamma)
-            _update(grid[strip, row, _MARGIN:], flux, flux[1:], count, ratio)
+            _update(grid[row, strip, _MARGIN:], flux, flux[1:], count, ratio)
 
 # %% ../../nbs/14_euler_scheme.ipynb #c25
 @_stage
@@ -144,22 +144,22 @@ def _settle(cells: Array, fastest: Array, count: int, gamma: float32) -> None:
     for i in range(count):
         density, mx, my, energy = cells[i], cells[_A + i], cells[_B + i], cells[_C + i]
         volume, little = _ONE / density, _TINY * density
-        mx, my = (_ZERO if abs(mx) < little else mx), (_ZERO if abs(my) < little else my)
+        mx, my = mx * float32(abs(mx) >= little), my * float32(abs(my) >= little)
         u, v = mx * volume, my * volume
         kinetic = _HALF * (mx * u + my * v)
-        sound = (density > _ZERO) & (energy >= float32(0.9) * kinetic)  # false for NaN too
-        energy = _most(energy, float32(1.000001) * kinetic + little)
+        valid = (density > _ZERO) & (energy >= float32(0.9) * kinetic)  # false for NaN too
+        energy = abs(_most(energy, float32(1.000001) * kinetic + little))
         cells[_A + i], cells[_B + i], cells[_C + i] = mx, my, energy
         speed = _most(abs(u), abs(v)) + np.sqrt(gamma * (gamma - _ONE) * (energy - kinetic) * volume)
-        fastest[i] = _most(fastest[i], speed if sound & (speed > _ZERO) else float32(np.inf))
+        fastest[i] = abs(_most(fastest[i], speed if valid & (speed > _ZERO) else float32(np.inf)))
 
 
 @_stage
 def _top_speed(grid: Array, fastest: Array, columns: int, gamma: float32) -> float:
     fastest[:] = _ZERO
-    for strip in range(len(grid)):
-        for row in range(grid.shape[1]):
-            _settle(grid[strip, row, _MARGIN:], fastest, min(_WIDTH, columns - strip * _WIDTH), gamma)
+    for strip in range(grid.shape[1]):
+        for row in range(len(grid)):
+            _settle(grid[row, strip, _MARGIN:], fastest, min(_WIDTH, columns - strip * _WIDTH), gamma)
     top = _ZERO
     for speed in fastest:
         top = _most(top, speed)
@@ -167,19 +167,61 @@ def _top_speed(grid: Array, fastest: Array, columns: int, gamma: float32) -> flo
 
 # %% ../../nbs/14_euler_scheme.ipynb #c27
 @_stage
+def _same(rows: Array, one: int, other: int) -> bool:
+    difference = np.int32(0)
+    for i in range(rows.shape[1]):
+        difference = np.int32(difference | (rows[one, i] ^ rows[other, i]))
+    return not difference
+
+
+@_stage
+def _widen(rows: Array, edge: int, far: int, outward: int, fully: bool) -> int:
+    "Move one edge of the window, which reaches to `far`, outward until it is safe, or `fully` to the boundary."
+    while 0 <= edge + outward < len(rows):
+        deep = abs(far - edge) >= 2
+        if deep and not fully and _same(rows, edge, edge - outward) and _same(rows, edge, edge - 2 * outward):
+            break
+        for i in range(rows.shape[1]):
+            rows[edge + outward, i] = rows[edge, i]
+        edge += outward
+    return edge
+
+
+@_stage
+def _window(rows: Array) -> tuple[int, int]:
+    first, last = 0, len(rows) - 1
+    while first < last and _same(rows, first, first + 1):
+        first += 1
+    while first < last and _same(rows, last, last - 1):
+        last -= 1
+    return first, last
+
+# %% ../../nbs/14_euler_scheme.ipynb #c29
+@_stage
 def _frames(
-    grid: Array, work: Array, columns: int, frames: int, span: float, cfl: float, order: int, gamma: float32
+    whole: Array,
+    rows: Array,
+    work: Array,
+    columns: int,
+    frames: int,
+    span: float,
+    cfl: float,
+    order: int,
+    gamma: float32,
 ) -> int:
     frame, steps, left = 0, 0, span
+    first, last = _window(rows)
     while True:
-        speed = _top_speed(grid, work[0, :_WIDTH], columns, gamma)
+        speed = _top_speed(whole[first : last + 1], work[0, :_WIDTH], columns, gamma)
         if speed == np.inf or steps > 1000 * (1 + span / cfl):
             return frame
         if left == 0:
             frame, steps, left = frame + 1, 0, span
+        first = _widen(rows, first, last, -1, frame == frames)
+        last = _widen(rows, last, first, 1, frame == frames)
         if frame == frames:
             return frame
-        ratio = left / max(1.0, np.ceil(left * speed / cfl))
+        grid, ratio = whole[first : last + 1], left / max(1.0, np.ceil(left * speed / cfl))
         if steps % 2 == 0:
             _sweep_x(grid, work, columns, float32(ratio), order, gamma)
         _sweep_y(grid, work, columns, float32(ratio), order, gamma)
@@ -187,7 +229,7 @@ def _frames(
             _sweep_x(grid, work, columns, float32(ratio), order, gamma)
         steps, left = steps + 1, left - ratio
 
-# %% ../../nbs/14_euler_scheme.ipynb #c29
+# %% ../../nbs/14_euler_scheme.ipynb #c31
 def _lines(*shape: int) -> Array:
     size = int(np.prod(shape)) * _LINE
     memory = np.ones(size + 16, float32)
@@ -199,12 +241,13 @@ def march(state: Array, frames: int, span: float, cfl: float, order: int, gamma:
 
     Returns how many frames succeeded. If that is fewer than `frames`, `state` is left as it was."""
     _, rows, columns = state.shape
-    grid = _lines(ceil(columns / _WIDTH), rows)
+    grid = _lines(rows, ceil(columns / _WIDTH))
     parts = np.split(state, range(_WIDTH, columns, _WIDTH), axis=2)
-    strips = grid.reshape(-1, rows, 4, _A).swapaxes(1, 2)[..., _MARGIN:]
+    strips = grid.reshape(rows, -1, 4, _A).transpose(1, 2, 0, 3)[..., _MARGIN:]
     for strip, part in zip(strips, parts, strict=True):
         strip[..., : part.shape[2]] = part
-    done: int = _frames(grid, _lines(8), columns, frames, float(span), float(cfl), order, float32(gamma))
+    bits = grid.reshape(rows, -1).view(np.int32)
+    done: int = _frames(grid, bits, _lines(8), columns, frames, float(span), float(cfl), order, float32(gamma))
     if done == frames:
         for strip, part in zip(strips, parts, strict=True):
             part[:] = strip[..., : part.shape[2]]
