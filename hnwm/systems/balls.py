@@ -21,6 +21,10 @@ from .base import System, uniform
 def _hop(speed: float, time: float, restitution: float, gravity: float) -> tuple[float, float]:
     "Height and velocity, `time` after leaving the floor at `speed`, with no ceiling in reach."
     flight = 2 * speed / gravity
+    for _ in range(2):  # the first flights are cheaper to take off one by one than through logarithms
+        landed = time > flight
+        kept = restitution if landed else 1.0
+        time, speed, flight = time - landed * flight, speed * kept, flight * kept
     if time * (1 - restitution) >= flight:
         return 0.0, 0.0
     if restitution == 1:
@@ -33,41 +37,58 @@ def _hop(speed: float, time: float, restitution: float, gravity: float) -> tuple
     return time * (speed - gravity * time / 2), speed - gravity * time
 
 # %% ../../nbs/11_balls.ipynb #c9
-@kernel
-def _move(
-    x: float, v: float, time: float, low: float, high: float, restitution: float, gravity: float
+@kernel(inline="always")
+def _fall(
+    z: float, v: float, time: float, low: float, high: float, restitution: float, gravity: float
 ) -> tuple[float, float]:
-    "Position and velocity along one axis after `time`, between walls at `low` and `high`."
+    "Height and vertical velocity after `time`, between a floor at `low` and a ceiling at `high`."
     while True:
-        upper = v > 0 and v * v > 2 * gravity * (high - x)
+        upper = (v > 0) & (v * v > 2 * gravity * (high - z))
         wall = high if upper else low
-        arrival = sqrt(max(v * v + 2 * gravity * (x - wall), 0.0))
+        arrival = sqrt(max(v * v + 2 * gravity * (z - wall), 0.0))
         if arrival == 0:
-            return x, 0.0
-        impact = (v + arrival) / gravity if v > 0 and not upper else 2 * abs(wall - x) / (abs(v) + arrival)
+            return z, 0.0
+        arc, speeds = (v > 0) & (not upper), abs(v) + arrival  # in an arc the ball rises, turns and comes down
+        impact = (speeds if arc else 2 * abs(wall - z)) / (gravity if arc else speeds)
         if impact >= time:
-            x, v = x + time * (v - gravity * time / 2), v - gravity * time
+            z, v = z + time * (v - gravity * time / 2), v - gravity * time
             break
-        x, v, time = wall, restitution * (-arrival if upper else arrival), time - impact
+        z, v, time = wall, restitution * (-arrival if upper else arrival), time - impact
         if not upper and v * v < 2 * gravity * (high - low):
             height, v = _hop(v, time, restitution, gravity)
-            x += height
+            z += height
             break
-    return min(max(x, low), high), v
-
-
-@kernel
-def _fly(state: Array, time: float, walls: Array, restitution: Array, gravity: Array) -> None:
-    "Advance `(batch, 9, balls)` in place. The arithmetic is float64."
-    for case in range(state.shape[0]):
-        for ball in range(state.shape[2]):
-            for axis in range(3):
-                x, v = np.float64(state[case, axis, ball]), np.float64(state[case, axis + 3, ball])
-                low, high = np.float64(walls[0, axis]), np.float64(walls[1, axis])
-                x, v = _move(x, v, time, low, high, restitution[case], gravity[case] if axis == 2 else 0.0)
-                state[case, axis, ball], state[case, axis + 3, ball] = x, v
+    return min(max(z, low), high), v
 
 # %% ../../nbs/11_balls.ipynb #c11
+@kernel(inline="always")
+def _slide(x: float, v: float, time: float, low: float, high: float, restitution: float) -> tuple[float, float]:
+    "Position and velocity along a horizontal axis after `time`, between walls at `low` and `high`."
+    x += v * time
+    while True:
+        for _ in range(2):
+            inside = min(max(x, low), high)
+            v *= 1 - (x != inside) * (1 + restitution)
+            x = inside - restitution * (x - inside)
+        if (x >= low) & (x <= high):
+            return x, v
+
+
+@kernel(fastmath={"contract"})  # no reordering: a fold must leave a ball that is inside exactly where it is
+def _fly(state: Array, time: float, walls: Array, restitution: Array, gravity: Array) -> None:
+    "Advance `(batch, 9, balls)` in place. The arithmetic is float64."
+    for ball in range(state.shape[2]):
+        for axis in range(3):
+            low, high = np.float64(walls[0, axis]), np.float64(walls[1, axis])
+            for case in range(state.shape[0]):
+                x, v = np.float64(state[case, axis, ball]), np.float64(state[case, axis + 3, ball])
+                if axis == 2:
+                    x, v = _fall(x, v, time, low, high, restitution[case], gravity[case])
+                else:
+                    x, v = _slide(x, v, time, low, high, restitution[case])
+                state[case, axis, ball], state[case, axis + 3, ball] = x, v
+
+# %% ../../nbs/11_balls.ipynb #c13
 _BANDS = {  # restitution, gravity
     "train": ([(0.7, 0.95)], [(9.0, 10.5)]),
     "ood_near": ([(0.5, 0.7), (0.95, 0.99)], [(7.5, 9.0), (10.5, 12.0)]),
@@ -76,21 +97,30 @@ _BANDS = {  # restitution, gravity
 _MAX_TRAVEL = 1e8  # in box widths; an elastic ball costs one turn of the loop for each
 
 
+@kernel
+def _top_speed(state: Array) -> float:
+    top = 0.0
+    for ball in range(state.shape[2]):
+        for case in range(state.shape[0]):
+            top = max(top, max(abs(state[case, 3, ball]), abs(state[case, 4, ball]), abs(state[case, 5, ball])))
+    return top
+
+
 def _check(state: Array, time: float, restitution: Array, gravity: Array) -> None:
     if (wrong := restitution[(restitution < 0) | (restitution > 1)]).size:
         raise ValueError(f"restitution must lie from 0 (no bounce) to 1 (elastic), got {wrong[0]:g}")
     if (wrong := gravity[gravity < 0]).size:
         raise ValueError(f"gravity must be 0 or more, got {wrong[0]:g}; pass its size, it pulls along -z")
-    speed = float(np.abs(state[:, 3:6]).max(initial=0)) + sqrt(gravity.max(initial=0))
+    speed = _top_speed(state) + sqrt(gravity.max(initial=0))
     if speed * time > _MAX_TRAVEL:
         raise ValueError(
             f"a ball may travel {_MAX_TRAVEL:g} box widths in one call, but speeds reach {speed:g} over a time of "
             f"{time:g}; check the units of velocity and gravity, or shorten the horizon"
         )
 
-# %% ../../nbs/11_balls.ipynb #c12
+# %% ../../nbs/11_balls.ipynb #c14
 class Balls(System):
-    "Balls bouncing in a unit box. A state is `(batch, 9)`, or `(batch, 9, balls)` for scenes of balls that never touch."
+    "Balls in a unit box. A state is `(batch, 9)`, or `(batch, 9, balls)` for balls that ignore each other."
 
     dt = 0.01
     frames = 101
@@ -117,8 +147,8 @@ class Balls(System):
 
     def solve(self, state: Array, horizon: int, params: Columns) -> Array:
         time, restitution, gravity = horizon * self.dt, params["restitution"], params["gravity"]
-        _check(state, time, restitution, gravity)
         balls, walls = flat(state), self.spec.bounds(state.dtype)
+        _check(balls, time, restitution, gravity)
         chunk = max(1, 4096 // max(1, balls.shape[2]))
         spread(lambda rows: _fly(balls[rows], time, walls, restitution[rows], gravity[rows]), len(balls), chunk)
         return balls.reshape(state.shape)

@@ -60,7 +60,7 @@ def _react(u: Array, v: Array, steps: int, constants: Array, work: Array) -> Non
             x, y = root[i], v[i] + rate * (root[i] - v[i])
             u[i], v[i] = x if x > tiny else zero, y if y > tiny else zero
 
-# %% ../../nbs/12_oregonator.ipynb #c10
+# %% ../../nbs/12_oregonator.ipynb #c11
 @kernel(fastmath={"contract"})
 def _diffuse(old: Array, new: Array, size: int, r: np.float32) -> None:
     "One explicit step of a flattened periodic field."
@@ -74,7 +74,7 @@ def _diffuse(old: Array, new: Array, size: int, r: np.float32) -> None:
             column = old[(x - 1 if x else last) * size + y] + old[(x + 1 if x < last else 0) * size + y]
             new[x * size + y] = keep * old[x * size + y] + r * (row + column)
 
-# %% ../../nbs/12_oregonator.ipynb #c12
+# %% ../../nbs/12_oregonator.ipynb #c13
 @kernel
 def _strang(
     state: Array, size: int, steps: int, reactions: int, constants: Array, diffusions: int, r: np.float32
@@ -95,7 +95,7 @@ def _strang(
             for cell in range(size * size):
                 state[channel, cell] = now[channel, cell]
 
-# %% ../../nbs/12_oregonator.ipynb #c14
+# %% ../../nbs/12_oregonator.ipynb #c15
 _BANDS = {
     "train": {"eps": [(0.02, 0.08)], "f": [(0.5, 2.0)]},
     "ood_near": {"eps": [(0.015, 0.02), (0.08, 0.1)], "f": [(0.4, 0.5), (2.0, 2.2)]},
@@ -120,7 +120,7 @@ def _pattern(rng: np.random.Generator, size: int, front: bool) -> Array:
     state = np.rot90(state[:, :, ::-1] if rng.integers(2) else state, int(rng.integers(4)), (1, 2))
     return np.ascontiguousarray(np.roll(state, rng.integers(size, size=2), (1, 2)))
 
-# %% ../../nbs/12_oregonator.ipynb #c16
+# %% ../../nbs/12_oregonator.ipynb #c17
 _LARGEST = 1e3  # for u, v and f, which are all of order 1
 _MOST_PARTS = 1e4
 
@@ -143,7 +143,7 @@ def _check(state: Array, step: float, eps: Array, f: Array) -> None:
             f"u and v must be at most {_LARGEST:g}, got {most:g}; rescale them, they usually lie in 0 to 1"
         )
 
-# %% ../../nbs/12_oregonator.ipynb #c17
+# %% ../../nbs/12_oregonator.ipynb #c18
 class Oregonator(System):
     "Chemical waves on a periodic square of `size` cells and `length` units a side, with `substeps` steps in each `dt`."
 
