@@ -50,7 +50,7 @@ def quadrants(size: int = 128, gases: int | ArrayLike = 3, crossing: tuple[float
     table = np.asarray(QUADRANTS.get(int(gases), ()) if isinstance(gases, int | np.integer) else gases, np.float64)
     if table.shape != (4, 4) or not np.isfinite(table).all() or table[:, ::3].min() <= 0:
         raise ValueError(
-            f"gases must be one of {list(QUADRANTS)} or four rows of (density > 0, u, v, pressure > 0), got {gases}"
+            f"gases must be one of {list(QUADRANTS)} or four rows of (density > 0, u, v, pressure > 0), got {gases!r}"
         )
     x = _centres(size)
     right, upper = x[:, None] > crossing[0], x > crossing[1]

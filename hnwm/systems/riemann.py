@@ -68,7 +68,7 @@ def _left_side(gas: Gas, star: float, star_velocity: float, rays: Array) -> Arra
     if rise > 1:
         squeeze = ((GAMMA + 1) * rise + GAMMA - 1) / ((GAMMA - 1) * rise + GAMMA + 1)
         shock = velocity - sound * sqrt(((GAMMA + 1) * rise + GAMMA - 1) / (2 * GAMMA))
-        return np.where(rays < shock, np.c_[[*gas]], np.c_[[density * squeeze, star_velocity, star]])
+        return np.array([gas, (density * squeeze, star_velocity, star)]).T[:, (rays >= shock).astype(int)]
     fall = (2 + (GAMMA - 1) * (velocity - rays) / sound) / (GAMMA + 1)  # c over the undisturbed c
     fall = np.clip(fall, rise ** (0.5 - 0.5 / GAMMA), 1)
     power = 2 / (GAMMA - 1)
