@@ -25,7 +25,7 @@ def root_mean_square(values: Tensor) -> Tensor:
 def _doubt_loss(network: Network, doubt: Tensor, gap: Tensor, amplitude: Tensor) -> Tensor:
     unit = (network.error_unit() * amplitude).to(gap.dtype).view(-1, *[1] * (gap.ndim - 1))
     squares = (gap / unit).float().square().mean(1)[..., None]
-    actual = fold(squares, network.architecture.patch, network.periodic).mean(-1).sqrt().flatten(1)
+    actual = fold(squares, network.architecture.patch, network.periodic).mean(-1).sqrt().view_as(doubt)
     expected, size = doubt.clamp(-20, 20).exp(), root_mean_square(actual) + 1e-6
     overall = nn.functional.smooth_l1_loss(root_mean_square(expected).log(), size.log(), beta=0.5)
     return overall + torch.log1p(root_mean_square(expected - actual) / size).mean()

@@ -20,7 +20,8 @@ from .core import as_count
 # %% ../nbs/01_parallel.ipynb #c5
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     "Compile a function with the project's Numba settings; `options` add to them, as in `inline='always'`."
-    settings = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz", "reassoc"}}
+    settings: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
+    settings["fastmath"] = {"contract", "nsz", "reassoc"}
     compile_ = numba.njit(**settings | options)
     return compile_(function) if function else compile_
 

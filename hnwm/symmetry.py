@@ -32,7 +32,7 @@ class Symmetry:
         return self._mirror(_reorder(state, np.argsort(self.axes).tolist(), np.argsort(self.channels).tolist()))
 
     def _mirror(self, state: Array) -> Array:
-        state = np.flip(state, [axis + 2 for axis in self.flip])
+        state = np.flip(state, tuple(axis + 2 for axis in self.flip))
         if not self.negate:
             return state
         signs = np.ones(state.shape[1], state.dtype)
