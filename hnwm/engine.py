@@ -7,82 +7,93 @@ __all__ = ['Engine']
 
 # %% ../nbs/33_engine.ipynb #c2
 import threading
-from math import prod
+from math import gcd, prod
+from typing import Any
 
 import numpy as np
 import torch
 
 from .core import Array
-from .grids import convolve, fold, unfold
-from .lanes import LANES, TILE, load, put, sigmoid, tile
-from .network import FILM, LARGEST, PATCHES, Layer, Network
+from .grids import convolve, fold, to_cells, to_patches
+from .lanes import LANES, TILE, load, put, ramp, tile
+from .network import FILM, LARGEST, LENS, PATCHES, Layer, Network
 from .parallel import kernel
 
 # %% ../nbs/33_engine.ipynb #c5
-_ACTIVATIONS = ("", "silu", "sigmoid")
+_ACTIVATIONS = ("", "swish", "ramp")
 _BAND = 16 * TILE  # positions that share a panel of weights while it is in the cache
+
+
+@kernel(inline="always")
+def _finish(work: Array, y: Any, place: int, film: int, width: int, activation: int, skip: int) -> None:
+    y = y * (load(work, film) + 1.0) + load(work, film + width)
+    if activation:
+        y = y * ramp(y) if activation == 1 else ramp(y)
+    put(work, place, y + load(work, place + skip) if skip else y)
 
 
 @kernel
 def _run(work: Array, program: Array, tables: Array, weights: Array, cases: int) -> None:
-    for step in program:
-        rows, taps, inputs, width, parts, activation, skip, reads, writes, films, first = step[:11]
-        rows, panel = rows * cases, (1 + taps * inputs) * LANES
-        for band in range(0, rows, _BAND):
+    for step in range(len(program)):
+        rows, taps, inputs, width, parts, activation, skip, reads, writes, films, first = program[step]
+        for band in range(0, rows * cases, _BAND):
             at = first
             for part in range(parts):
                 for column in range(0, width, LANES):
-                    for row in range(band, min(band + _BAND, rows), TILE):
+                    for row in range(band, min(band + _BAND, rows * cases), TILE):
                         sums = tile(work, tables, reads + row * taps, taps, inputs, weights, at)
-                        for offset in range(min(TILE, rows - row)):
-                            y, place = sums[offset], tables[writes + (row + offset) * parts + part] + column
-                            if films >= 0:
-                                film = tables[films + row + offset] + column
-                                y = y * (load(work, film) + 1.0) + load(work, film + width)
-                            if activation:
-                                y = y * sigmoid(y) if activation == 1 else sigmoid(y)
-                            if skip and place >= step[11]:
-                                y = y + load(work, place + skip)
-                            put(work, place, y)
-                    at += panel
+                        to, by = writes + row * parts + part * TILE, films + row
+                        for offset in range(TILE):
+                            place, film = (
+                                tables[np.uint64(to + offset)] + column,
+                                tables[np.uint64(by + offset)] + column,
+                            )
+                            _finish(work, sums[offset], place, film, width, activation, skip)
+                    at += (1 + taps * inputs) * LANES
 
 # %% ../nbs/33_engine.ipynb #c7
+@kernel(inline="always")
+def _move(work: Array, moves: Array, cases: int) -> None:
+    for case in range(cases):
+        for move in range(moves.shape[1]):
+            put(work, moves[case, move, 0], load(work, moves[case, move, 1]))
+
+
 @kernel
 def _leap(
-    state: Array, condition: Array, out: Array, doubt: Array, scales: Array, places: Array, ends: Array,
-    work: Array, program: Array, tables: Array, weights: Array,
+    state: Array, condition: Array, out: Array, doubt: Array, scales: Array,
+    places: Array, inward: Array, outward: Array, work: Array, program: Array, tables: Array, weights: Array,
 ) -> None:  # fmt: skip
     cases, channels, cells = state.shape
-    sources, changes, forgets = ends[0], ends[1], ends[2]
-    conditions, doubts, positions = places[0], places[1], places[2]
+    planes = work[places[0] : places[0] + cases * 2 * channels * cells].reshape(cases, 2 * channels, cells)
     one, largest = np.float32(1), np.float32(LARGEST)
-    line, other = np.empty(cells, np.float32), np.zeros(cells, np.float32)
     for case in range(cases):
         for entry in range(condition.shape[1]):
-            work[conditions + case * places[3] + entry] = condition[case, entry]
+            work[places[1] + case * places[2] + entry] = condition[case, entry]
         for channel in range(channels):
-            centre, inverse = scales[0, channel], scales[1, channel]
+            centre, inverse, lens = scales[0, channel], scales[1, channel], scales[3, channel]
             for cell in range(cells):
                 z = min(max(np.float32((state[case, channel, cell] - centre) * inverse), -largest), largest)
-                line[cell] = z / np.sqrt(one + abs(z))
-            for cell in range(cells):
-                work[np.uint64(sources[case, cell] + channel)] = line[cell]
-    for extra in range(4, len(places), 2):  # cells repeated to fill the last patches of a periodic axis
-        work[places[extra] : places[extra] + channels] = work[places[extra + 1] : places[extra + 1] + channels]
+                planes[case, channel, cell] = z / np.sqrt(one + abs(z))
+            for cell in range(cells * places[4]):
+                old = state[case, channel, cell]
+                planes[case, channels + channel, cell] = old / (abs(old) + lens) * np.float32(4) - np.float32(2)
+    _move(work, inward, cases)
     _run(work, program, tables, weights, cases)
+    _move(work, outward, cases)
     for case in range(cases):
-        for cell in range(cells):
-            other[cell] = work[np.uint64(forgets[case, cell])]
         for channel in range(channels):
             centre, stride = scales[0, channel], scales[2, channel] * condition[case, 0]
             moves = np.float32(stride > 0)
             for cell in range(cells):
-                line[cell] = work[np.uint64(changes[case, cell] + channel)]
-            for cell in range(cells):
-                old = state[case, channel, cell]
-                out[case, channel, cell] = old + line[cell] * stride - other[cell] * moves * (old - centre)
+                old, change, forget = (
+                    state[case, channel, cell],
+                    planes[case, channel, cell],
+                    planes[case, channels, cell],
+                )
+                out[case, channel, cell] = old + change * stride - forget * moves * (old - centre)
         for position in range(doubt.shape[1]):
-            doubt[case, position] = work[doubts + (case * positions + position) * LANES]
+            doubt[case, position] = work[places[3] + (case * doubt.shape[1] + position) * LANES]
 
 # %% ../nbs/33_engine.ipynb #c9
 def _padded(width: int) -> int:
@@ -109,6 +120,16 @@ def _aligned(size: int) -> Array:
     return block[-block.ctypes.data % 64 // 4 :][:size]
 
 # %% ../nbs/33_engine.ipynb #c10
+def _tiled(offsets: torch.Tensor) -> torch.Tensor:
+    "A table `(*position, entry)` in the order that the kernel reads it, filled up to whole tiles with offset 0."
+    rows = offsets.reshape(-1, offsets.shape[-1])
+    return torch.nn.functional.pad(rows, (0, 0, 0, -len(rows) % TILE)).view(-1, TILE, rows.shape[1]).mT.flatten()
+
+
+def _moves(to: torch.Tensor, source: torch.Tensor, run: int) -> Array:
+    return torch.stack([to.flatten(1)[:, ::run], source.flatten(1)[:, ::run]], -1).numpy().astype(np.uint32)
+
+# %% ../nbs/33_engine.ipynb #c11
 class Engine:
     "A network's weights, frozen and laid out for one grid shape. One call takes up to `group` cases."
 
@@ -117,56 +138,16 @@ class Engine:
         self.positions = prod(coarse)
         self.group = int(np.clip(256 // self.positions, 1, _BAND))
         widest = _padded(max(max(layer.inputs, layer.width) for layer in network.wiring))
-        self._size, self._spare = 2 * widest, widest  # a row of zeros, then a row for writes that fall off the grid
+        self._size = 2 * widest  # the workspace starts with zeros
         values = [self._reserve((), network.wiring[0].inputs), self._reserve(coarse, network.wiring[3].inputs)]
-        self._lay_out(network, values)
+        for layer in network.wiring:
+            like = _reads(layer, values[layer.source], network.periodic) if layer.skip is None else values[layer.skip]
+            values.append(self._reserve(like.shape[1:-1], layer.width))
         self._connect(network, space, values)
+        self._lay_out(network, values, spare=int(self._reserve((), widest).min()))
         centre, spread, stride = (buffer.cpu().numpy() for buffer in network.buffers())
-        self._scales, self._watch = np.stack([centre, 1 / spread, stride]), network.heads["watch"] - 2
+        self._scales, self._watch = np.stack([centre, 1 / spread, stride, LENS * spread]), network.heads["watch"] - 2
         self.error_unit, self._local = float(network.error_unit()), threading.local()
-
-    def _reserve(self, grid: tuple[int, ...], width: int) -> torch.Tensor:
-        "Room for a value: the offset of each position of each case."
-        offsets = self._size + _padded(width) * torch.arange(self.group * prod(grid)).view(self.group, *grid, 1)
-        self._size += offsets.numel() * _padded(width) + LANES
-        return offsets
-
-    def _lay_out(self, network: Network, values: list[torch.Tensor]) -> None:
-        program, tables, panels = [], [], [_panels(layer) for layer in network.wiring]
-
-        def table(offsets: torch.Tensor) -> int:
-            tables.append(offsets.flatten())
-            return sum(map(len, tables[:-1]))
-
-        for index, layer in enumerate(network.wiring):
-            reads = _reads(layer, values[layer.source], network.periodic)
-            values.append(
-                out := self._reserve((reads if layer.skip is None else values[layer.skip]).shape[1:-1], layer.width)
-            )
-            writes = fold(out, 2, [False] * len(network.periodic)) if layer.kind == "up" else out
-            rows, start = prod(reads.shape[1:-1]), int(out.min())
-            tiles = torch.nn.functional.pad(reads.reshape(-1, layer.taps), (0, 0, 0, -(self.group * rows) % TILE))
-            program.append([
-                rows, layer.taps, layer.inputs, layer.width, layer.parts, _ACTIVATIONS.index(layer.activation),
-                0 if layer.skip is None else int(values[layer.skip].min()) - start,
-                table(tiles.view(-1, TILE, layer.taps).mT), table(writes.where(writes > 0, self._spare)),
-                -1 if layer.film is None else table(values[FILM].repeat_interleave(rows) + layer.film),
-                sum(map(len, panels[:index])), start,
-            ])  # fmt: skip
-        self._program, self._tables = np.array(program), torch.cat(tables).numpy()
-        self._weights = np.concatenate(panels, out=_aligned(sum(map(len, panels))))
-
-    def _connect(self, network: Network, space: tuple[int, ...], values: list[torch.Tensor]) -> None:
-        patch, channels, heads = network.architecture.patch, len(network.centre), network.heads
-        within = torch.arange(patch ** len(space))
-        slots = values[PATCHES] + within * channels
-        forget = values[heads["forget"]] + within if "forget" in heads else 0 * slots
-        ends = [unfold(x, patch, space) for x in (slots, values[heads["change"]] + within * channels, forget)]
-        self._ends = torch.stack(ends).reshape(3, self.group, -1).contiguous().numpy()
-        origins = fold(ends[0], patch, network.periodic)
-        repeated = torch.stack([slots, origins], -1)[(origins > 0) & (origins != slots)].flatten().tolist()
-        firsts = [int(values[0].min()), int(values[heads["doubt"]].min())]
-        self._places = np.array([*firsts, self.positions, _padded(network.wiring[0].inputs), *repeated])
 
     def __call__(self, state: Array, condition: Array, out: Array, doubt: Array) -> None:
         "Fill `out` from `state`, both `(case, channel, cell)`, and `doubt` `(case, position)` unless it has no columns."
@@ -174,6 +155,50 @@ class Engine:
             self._local.work = _aligned(self._size)
         program = self._program if doubt.size else self._program[: self._watch]
         scales, work = self._scales.astype(state.dtype), self._local.work
-        _leap(
-            state, condition, out, doubt, scales, self._places, self._ends, work, program, self._tables, self._weights
+        _leap(state, condition, out, doubt, scales, *self._ends, work, program, self._tables, self._weights)
+
+    def _reserve(self, grid: tuple[int, ...], width: int) -> torch.Tensor:
+        "Room for a value: the offset of each position of each case."
+        offsets = self._size + _padded(width) * torch.arange(self.group * prod(grid)).view(self.group, *grid, 1)
+        self._size += offsets.numel() * _padded(width) + LANES
+        if self._size >= 2**31:
+            raise ValueError(
+                f"a grid of {grid} patches is too large for this network; coarsen it or use larger patches"
+            )
+        return offsets
+
+    def _connect(self, network: Network, space: tuple[int, ...], values: list[torch.Tensor]) -> None:
+        patch, magnify, channels = network.architecture.patch, network.architecture.magnify, len(network.centre)
+        count, cells = 2 * channels * prod(space), patch ** len(space)
+        planes = (int(self._reserve((), count).min()) + torch.arange(self.group * count)).view(self.group, -1, *space)
+        heads = [
+            to_cells(values[network.heads["change"]] + torch.arange(channels * cells), patch, space),
+            0 * planes[:, :1],
+        ]
+        if "forget" in network.heads:
+            heads[1] = to_cells(values[network.heads["forget"]] + torch.arange(cells), patch, space)
+        seen = to_patches(planes[:, : channels * (1 + magnify)], patch, network.periodic)
+        run, doubts = gcd(patch, space[-1], LANES) if space else 1, values[network.heads["doubt"]].min()
+        places = [planes.min(), values[0].min(), _padded(network.wiring[0].inputs), doubts, magnify]
+        self._ends = (
+            np.array([int(place) for place in places]),
+            _moves(values[PATCHES] + torch.arange(seen.shape[-1]), seen, run),
+            _moves(planes[:, : channels + 1], torch.cat(heads, 1), run),
         )
+
+    def _lay_out(self, network: Network, values: list[torch.Tensor], spare: int) -> None:
+        program, tables, panels = [], [], [_panels(layer) for layer in network.wiring]
+        for index, (layer, out) in enumerate(zip(network.wiring, values[2:], strict=True)):
+            reads = _reads(layer, values[layer.source], network.periodic)
+            rows = prod(reads.shape[1:-1])
+            writes = _tiled(fold(out, 2, [False] * len(network.periodic)) if layer.kind == "up" else out)
+            films = (
+                0 * values[FILM] if layer.film is None else values[FILM] + layer.film
+            )  # zeros leave a value as it is
+            tables += [_tiled(reads), writes.where(writes > 0, spare), _tiled(films.repeat_interleave(rows, 0))]
+            skip = 0 if layer.skip is None else int(values[layer.skip].min() - out.min())
+            starts = [sum(map(len, tables[:end])) for end in (-3, -2, -1)] + [sum(map(len, panels[:index]))]
+            activation = _ACTIVATIONS.index(layer.activation)
+            program.append([rows, layer.taps, layer.inputs, layer.width, layer.parts, activation, skip, *starts])
+        self._program, self._tables = np.array(program), torch.cat(tables).numpy().astype(np.int32)
+        self._weights = np.concatenate(panels, out=_aligned(sum(map(len, panels))))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from .batches import Batch
 from .core import Array
-from .grids import fold
+from .grids import to_patches
 from .network import Network
 from .surrogate import Surrogate, encode
 
@@ -23,9 +23,9 @@ def root_mean_square(values: Tensor) -> Tensor:
 
 # %% ../nbs/38_loss.ipynb #c9
 def _doubt_loss(network: Network, doubt: Tensor, gap: Tensor, amplitude: Tensor) -> Tensor:
-    unit = (network.error_unit() * amplitude).to(gap.dtype).view(-1, *[1] * (gap.ndim - 1))
-    squares = (gap / unit).float().square().mean(1)[..., None]
-    actual = fold(squares, network.architecture.patch, network.periodic).mean(-1).sqrt().view_as(doubt)
+    patches = to_patches(gap, network.architecture.patch, network.periodic)
+    actual = root_mean_square(patches.reshape(doubt.numel(), -1)).view_as(doubt)
+    actual = (actual / (network.error_unit() * amplitude[:, None])).float()
     expected, size = doubt.clamp(-20, 20).exp(), root_mean_square(actual) + 1e-6
     overall = nn.functional.smooth_l1_loss(root_mean_square(expected).log(), size.log(), beta=0.5)
     return overall + torch.log1p(root_mean_square(expected - actual) / size).mean()

@@ -18,7 +18,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     "A stack of matrices with their singular values pushed close to 1."
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-20)
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-15)
     gram, total = x @ x.mT, None
     for left in range(4, -1, -1):
         step = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)

@@ -82,9 +82,10 @@ class Surrogate:
         )
         return replace(self, spec=replace(self.spec, shape=shape, symmetries=moves))
 
-    def save(self, path: PathLike) -> None:
-        "Write one safetensors file with everything needed to predict."
-        store(path, "model", *pack(self))
+    def save(self, path: PathLike, gate: dict[str, Any] | None = None) -> None:
+        "Write one safetensors file with everything needed to predict. `Gate.save` adds its calibration as `gate`."
+        arrays, record = pack(self)
+        store(path, "gate" if gate else "model", arrays, record | ({"gate": gate} if gate else {}))
 
     @cached_property
     def engine(self) -> Engine:

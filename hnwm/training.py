@@ -43,7 +43,7 @@ class Recipe:
     horizons: Sequence[int] | None = None  # by default every one from 1 to 64 that the data can also validate
     batch: int | None = None
     learning_rate: float = 0.004  # the peak: it warms up for 2% of the budget, then falls linearly to zero
-    weight_decay: float = 0.02
+    weight_decay: float = 0.1
     muon: bool = True  # False uses AdamW for every weight
     physical: bool = False  # weigh channels in their own units, in place of equally
     reach: float = 1.0  # how many half-ranges to follow a parameter beyond its training range
@@ -123,10 +123,10 @@ _VALIDATIONS, _CHECKPOINT_SECONDS = 20, 30
 
 def optimise(
     model: Surrogate, batches: Batches, val: Sequence[Cases], recipe: Recipe, device: str | None = None,
-    checkpoint: PathLike | None = None, progress: bool = True, spent: float = 0.0,
+    checkpoint: PathLike | None = None, progress: bool = True, began: float | None = None,
 ) -> Surrogate:  # fmt: skip
-    "A trained copy of `model`. `spent` is the seconds of the budget already used."
-    began, (rank, world, device) = time.perf_counter() - spent, _place(device, batches.size)
+    "A trained copy of `model`. `began` is the `time.perf_counter()` from which a budget in minutes counts."
+    began, (rank, world, device) = began or time.perf_counter(), _place(device, batches.size)
     model = replace(
         model, network=copy.deepcopy(model.network).to(device), recipe=asdict(recipe), history=[], device=None
     )
@@ -138,7 +138,8 @@ def optimise(
     if checkpoint and Path(checkpoint).exists():
         run.resume(checkpoint)
     shared = torch.nn.parallel.DistributedDataParallel(loss) if world > 1 else loss
-    began, saved, used, recent = began - run.seconds, run.seconds, recipe.used(run.step, run.seconds), []
+    began = max(began, time.perf_counter() - 30 * (recipe.minutes or 5)) - run.seconds  # set-up takes half at most
+    saved, used, recent = run.seconds, recipe.used(run.step, run.seconds), []
     exact = torch.backends.cudnn.flags(enabled=True, deterministic=True)
     with exact, torch.enable_grad(), progress_bar(100, "training", progress and not rank, bar_format=_BAR) as bar:
         while used < 1:
@@ -262,5 +263,4 @@ def fit(
     recipe = replace(recipe, horizons=horizons, batch=size)
     batches = Batches(train, horizons, size, recipe.seed, recipe.memory, recipe.reuse)
     model, exam = _untrained(batches, recipe), validation_cases(val, horizons)
-    spent = min(time.perf_counter() - began, 0.5 * 60 * (recipe.minutes or 5))
-    return optimise(model, batches, exam, recipe, device, checkpoint, progress, spent)
+    return optimise(model, batches, exam, recipe, device, checkpoint, progress, began)

@@ -1,0 +1,22 @@
+name: tables
+on: workflow_dispatch
+permissions:
+  contents: read
+jobs:
+  tables:
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    env:
+      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # torch without CUDA
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make tables
+      - uses: actions/upload-artifact@v4
+        with:
+          name: tables
+          path: |
+            data/results
+            figures
