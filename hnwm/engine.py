@@ -150,7 +150,7 @@ class Engine:
         self.error_unit, self._local = float(network.error_unit()), threading.local()
 
     def __call__(self, state: Array, condition: Array, out: Array, doubt: Array) -> None:
-        "Fill `out` from `state`, both `(case, channel, cell)`, and `doubt` `(case, position)` unless it has no columns."
+        "Fill `out` from `state`, both `(case, channel, cell)`, and `doubt` `(case, position)` unless it is empty."
         if not hasattr(self._local, "work"):
             self._local.work = _aligned(self._size)
         program = self._program if doubt.size else self._program[: self._watch]

@@ -79,9 +79,8 @@ class Result:
         return np.isin(np.arange(len(self.reason)), list(self.errors))
 
     def __repr__(self) -> str:
-        lines = [
-            f"{len(self.reason)} cases, {self.horizon} steps: {(~self.deferred).sum()} accepted, {self.deferred.sum()} deferred"
-        ]
+        total, deferred = len(self.reason), self.deferred.sum()
+        lines = [f"{total} cases, {self.horizon} steps: {total - deferred} accepted, {deferred} deferred"]
         if self.deferred.any():
             counts = Counter(self.reason[self.deferred].tolist()).most_common()
             lines.append("  reasons: " + ", ".join(f"{reason} {count}" for reason, count in counts))

@@ -77,8 +77,8 @@ def learn(
 ) -> Gate:  # fmt: skip
     """A new gate, fine-tuned on what `gate` deferred in `results` and recalibrated to the same rule.
 
-    Its promise is for queries like those in `results`, which must be independent, at their horizons. Pass the old `val` to
-    hold it to that data too, and to keep the other horizons. `settings` go to `fine_tune`, such as `minutes=5`."""
+    Its promise is for queries like those in `results`, which must be independent, at their horizons. Pass the old `val`
+    to hold it to that data too, and to keep the other horizons. `settings` go to `fine_tune`, as in `minutes=5`."""
     if gate.rule is None or gate.solver is None or not isinstance(gate.model, Surrogate):
         raise ValueError("learning needs a calibrated gate with a solver and a Surrogate")
     rule, results = gate.rule, [results] if isinstance(results, Result) else results

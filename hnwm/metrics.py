@@ -44,10 +44,7 @@ def auroc(score: Array, error: Array, quantile: float = 0.75) -> float:
     if not bad.any():
         return np.nan
     good = np.sort(score[~bad])
-    return float(
-        (np.searchsorted(good, score[bad], "left") + np.searchsorted(good, score[bad], "right")).mean()
-        / (2 * len(good))
-    )
+    return float(np.mean([np.searchsorted(good, score[bad], side) for side in ("left", "right")]) / len(good))
 
 
 def error_cut(score: Array, error: Array, keep: float = 0.75) -> float:

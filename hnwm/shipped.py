@@ -23,7 +23,7 @@ from .systems.euler import Euler
 from .systems.oregonator import Oregonator
 from .training import Recipe, fit
 
-# %% ../nbs/39b_shipped.ipynb #c4
+# %% ../nbs/39b_shipped.ipynb #c5
 @dataclass(frozen=True)
 class Plan:
     "How a shipped model is made."
@@ -37,27 +37,27 @@ SHIPPED = {
     "oregonator": Plan(
         Oregonator, 1600,
         Recipe(
-            architecture=Architecture((32, 48, 64, 96), (0, 1, 2, 2), (1, 1, 2), patch=8, head=64, second=1, magnify=True),
-            steps=30_000, batch=8, physical=True, memory=4e9,
+            architecture=Architecture((32, 48, 64, 96), (0, 1, 2, 2), (1, 1, 2), patch=8, second=1, magnify=True),
+            steps=28_000, batch=8, learning_rate=0.002, weight_decay=0.05, physical=True, memory=4e9,
         ),
     ),
     "euler": Plan(
         Euler, 3000,
         Recipe(
-            architecture=Architecture((48, 64, 96), (0, 1, 2), (1, 1), patch=8, head=64, second=1),
-            steps=36_000, batch=8, physical=True, memory=3e9, reuse=96,
+            architecture=Architecture((48, 64, 96), (0, 1, 2), (1, 1), patch=8, second=1),
+            steps=40_000, batch=8, learning_rate=0.002, weight_decay=0.05, physical=True, memory=3e9, reuse=96,
         ),
     ),
     "balls": Plan(
         Balls, 200_000,
         Recipe(
             architecture=Architecture((128,), (4,), head=128, embed=64, blend=False),
-            steps=20_000, batch=512, physical=True,
+            steps=20_000, batch=512, weight_decay=0.05, physical=True,
         ),
     ),
 }  # fmt: skip
 
-# %% ../nbs/39b_shipped.ipynb #c5
+# %% ../nbs/39b_shipped.ipynb #c7
 def retrain(name: str, checkpoint: PathLike | None = None, device: str | None = None, **changes: Any) -> Surrogate:
     "Make a shipped model from nothing. `changes` replace fields of its recipe."
     if name not in SHIPPED:
@@ -71,7 +71,7 @@ def retrain(name: str, checkpoint: PathLike | None = None, device: str | None = 
     model.recipe |= {"trajectories": plan.trajectories, "cpu_minutes": (time.process_time() - began) / 60}
     return model
 
-# %% ../nbs/39b_shipped.ipynb #c7
+# %% ../nbs/39b_shipped.ipynb #c11
 def system_named(name: str) -> System:
     "A built-in system, or `package.module:Name` for a `System` class or instance that can be imported from here."
     if name in SHIPPED:

@@ -141,6 +141,12 @@ def _require(spec: Spec, other: Spec, names: tuple[str, str]) -> None:
 
     for what, same, mine, theirs in [
         ("number of channels", len(spec.channels) == len(other.channels), len(spec.channels), len(other.channels)),
+        (
+            "channel order",
+            sorted(spec.channels) != sorted(other.channels) or spec.channels == other.channels,
+            spec.channels,
+            other.channels,
+        ),
         ("cell size", close(spec.spacing, other.spacing), spec.spacing, other.spacing),
         ("grid", spec.shape == other.shape, spec.shape, other.shape),
         ("dt", close(spec.dt, other.dt), spec.dt, other.dt),

@@ -139,7 +139,7 @@ def optimise(
         run.resume(checkpoint)
     shared = torch.nn.parallel.DistributedDataParallel(loss) if world > 1 else loss
     began = max(began, time.perf_counter() - 30 * (recipe.minutes or 5)) - run.seconds  # set-up takes half at most
-    saved, used, recent = run.seconds, recipe.used(run.step, run.seconds), []
+    saved, used, recent = run.seconds, recipe.used(run.step, run.seconds), torch.zeros(2, device=device)
     exact = torch.backends.cudnn.flags(enabled=True, deterministic=True)
     with exact, torch.enable_grad(), progress_bar(100, "training", progress and not rank, bar_format=_BAR) as bar:
         while used < 1:
@@ -153,14 +153,14 @@ def optimise(
                 optimiser.param_groups[0]["lr"] = rate
                 optimiser.step()
                 optimiser.zero_grad()
-            recent.append(error)
+            recent += torch.stack([error, torch.ones_like(error)])
             run.step, run.seconds = run.step + 1, _agreed(time.perf_counter() - began, world, device)
             before, used = used, recipe.used(run.step, run.seconds)
-            if int(used * _VALIDATIONS) > int(before * _VALIDATIONS):
-                run.validate(val, loss, float(torch.stack(recent).mean()))
-                recent.clear()
+            if due := int(used * _VALIDATIONS) > int(before * _VALIDATIONS):
+                run.validate(val, loss, float(recent[0] / recent[1]))
+                recent.zero_()
                 bar.set_postfix_str("RMSE {rmse:.3g}, no change {no_change:.3g}".format(**model.history[-1]), False)
-            if checkpoint and not rank and (used >= 1 or not recent or run.seconds - saved > _CHECKPOINT_SECONDS):
+            if checkpoint and not rank and (due or run.seconds - saved > _CHECKPOINT_SECONDS):
                 run.save(checkpoint)
                 saved = run.seconds
             bar.update(min(used, 1) * 100 - bar.n)

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import torch
+
+import hnwm
+from hnwm.metrics import rmse
+
+
+def diffusing(shape, count=12, frames=12, periodic=True):
+    """Smooth random fields under the exact heat equation, with a rate for each trajectory."""
+    rng, axes = np.random.default_rng(0), tuple(range(-len(shape), 0))
+    k2 = sum(k**2 for k in np.meshgrid(*[np.fft.fftfreq(n) * 2 * np.pi for n in shape], indexing="ij"))
+    nu, start = rng.uniform(0.1, 0.3, count), np.fft.fftn(rng.normal(size=(count, 1, 1, *shape)), axes=axes)
+    decay = np.exp(-np.multiply.outer(np.multiply.outer(nu, 2 + np.arange(frames))[..., None], k2))
+    return hnwm.Trajectories(np.fft.ifftn(start * decay, axes=axes).real, 0.1, {"nu": nu}, periodic=periodic)
+
+
+def skill(model):
+    (row,) = [row for row in model.history if row.get("kept")]
+    return row["rmse"] / row["no_change"]
+
+
+@pytest.mark.parametrize(("shape", "periodic"), [((19,), True), ((7, 10), (True, False)), ((4, 5, 3), False)])
+def test_fit_learns_any_grid(shape, periodic):
+    assert skill(hnwm.fit(diffusing(shape, 40, periodic=periodic), steps=60, batch=8)) < 0.6
+
+
+def test_channels_of_any_scale_offset_or_constancy():
+    heat = diffusing((16,), 60)
+    u = heat.states
+    data = hnwm.Trajectories(np.concatenate([1e9 * u, 1e-9 * u, 1e9 + u, 0 * u + 3.3], axis=2), params=heat.params, periodic=True)
+    cases = data.cases(8)
+    later = hnwm.fit(data, steps=100, batch=16).advance(cases.state, 8, cases.params)
+    for channel in ([0], [1], [2]):
+        truth = cases.truth[:, channel]
+        assert rmse(later[:, channel], truth).mean() < 0.4 * rmse(cases.state[:, channel], truth).mean()
+    assert (later[:, 3] == 3.3).all()
+
+
+def test_one_trajectory_and_unequal_lengths():
+    def circle(frames, phase):
+        angle = phase + 0.2 * np.arange(frames)
+        return np.stack([np.cos(angle), np.sin(angle)], axis=1)
+
+    for states in circle(200, 0)[None], [circle(frames, frames) for frames in (1, 2, 9, 30, 31, 50, 17, 40, 44)]:
+        assert skill(hnwm.fit(hnwm.Trajectories(states), steps=150, batch=64)) < 0.3
+
+
+def test_a_step_budget_repeats_exactly_and_leaves_global_state_alone():
+    data, before = diffusing((8,)), torch.get_rng_state()
+    first, second, other = (hnwm.fit(data, steps=4, seed=seed).network.state_dict() for seed in (1, 1, 2))
+    assert all(torch.equal(first[name], second[name]) for name in first) and torch.equal(before, torch.get_rng_state())
+    assert not torch.equal(first["layers.3.weight"], other["layers.3.weight"])
+
+
+def test_a_budget_in_minutes_gives_a_validated_model():
+    assert np.isfinite(skill(hnwm.fit(diffusing((8,)), minutes=0.002)))
+
+
+def test_self_consistency_alone_learns_nothing():
+    data = diffusing((8,), 40)
+    assert skill(hnwm.fit(data, steps=60, batch=8, consistency=1.0, keep_best=False)) > 0.9
+    assert skill(hnwm.fit(data, steps=60, batch=8, chained=0.3)) < 0.6
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"minutes": 1, "steps": 1}, "not both"),
+        ({"minutes": -1}, "positive"),
+        ({"epochs": 3}, "unknown settings"),
+        ({"horizons": [99]}, "horizons must lie"),
+        ({"steps": 1, "device": "tpu"}, "device"),
+        ({"batch": 10**11}, "memory"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(ValueError, match=message):
+        hnwm.fit(diffusing((8,)), **settings)
+
+
+def test_bad_data():
+    data = diffusing((8,))
+    data.states[:, 5] = np.nan
+    with pytest.raises(ValueError, match="frame 5 of trajectory"):
+        hnwm.fit(data, steps=5)
+    with pytest.raises(ValueError, match="never change"):
+        hnwm.fit(hnwm.Trajectories(np.ones((9, 9, 2))), steps=5)
