@@ -1,0 +1,96 @@
+"""Remapping against exact overlaps, and the benchmark's bookkeeping. No test depends on a time."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hnwm
+from hnwm.bench import run
+from hnwm.bench.peers import BallLoop
+from hnwm.extras import optional
+from hnwm.network import Architecture
+from hnwm.systems.coarse import Coarse, remap
+from hnwm.systems.riemann import conserved
+
+quick = settings(derandomize=True, deadline=None, max_examples=40)
+shapes = st.tuples(st.integers(1, 40), st.integers(1, 40))
+seeds = st.integers(0, 2**32 - 1)
+
+
+@quick
+@given(shapes, shapes, st.tuples(st.booleans(), st.booleans()), seeds)
+def test_remapping_conserves_and_makes_no_new_extremes(old, new, periodic, seed):
+    state = np.random.default_rng(seed).random((2, *old), np.float32) ** 8
+    moved = remap(state, new, periodic)
+    assert moved.shape == (2, *new) and np.allclose(moved.mean((1, 2)), state.mean((1, 2)), rtol=1e-4)
+    assert moved.min() >= state.min() * (1 - 1e-3) and moved.max() <= state.max() * (1 + 1e-5)
+
+
+def test_coarsening_is_the_average_over_a_common_refinement():
+    state = np.random.default_rng(0).random((1, 10, 21))
+    truth = state.repeat(7, 1).repeat(4, 2).reshape(1, 7, 10, 4, 21).mean((2, 4))
+    assert np.allclose(remap(state, (7, 4), (False, False)), truth, atol=1e-6)
+
+
+def test_refining_keeps_a_plane_away_from_the_edges():
+    def plane(size):
+        x = (np.arange(size) + 0.5) / size
+        return (x[:, None] - 3 * x)[None]
+
+    inside = np.s_[:, 6:-6, 6:-6]
+    assert np.allclose(remap(plane(10), (30, 30), (False, False))[inside], plane(30)[inside], atol=1e-5)
+
+
+@quick
+@given(shapes, seeds)
+def test_a_cold_rough_gas_stays_possible(old, seed):
+    density, u, v, pressure = np.random.default_rng(seed).normal(size=(4, *old))
+    state = conserved([np.exp(density), u, v, 1e-2 * np.exp(pressure)])
+    assert hnwm.Euler(48).possible(remap(state, (48, 48), (False, False), gas=True)[None]).all()
+
+
+def test_each_case_gets_its_own_parameters_and_the_input_is_kept():
+    system = hnwm.Oregonator(32, 12.5)
+    coarse, state = Coarse(system, hnwm.Oregonator(20, 12.5)), np.random.default_rng(0).random((1, 2, 32, 32))
+    both, kept = state.repeat(2, 0), state.repeat(2, 0)
+    together = coarse.advance(both, 5, {"f": [0.5, 2.0]})
+    assert np.array_equal(together[1], coarse.advance(state, 5, {"f": 2.0})[0]) and np.array_equal(both, kept)
+    assert not np.allclose(*together)
+
+
+@pytest.fixture(scope="module")
+def model():
+    shape = Architecture((32,), (1,), blend=False)
+    return hnwm.fit(hnwm.simulate(hnwm.Balls(), 300), steps=200, architecture=shape, progress=False)
+
+
+def enter(monkeypatch, peer):
+    contest = replace(run.CONTESTS["balls"], peer=peer, batches=(1, 8), val=512)
+    monkeypatch.setitem(run.CONTESTS, "balls", contest)
+    monkeypatch.delitem(run._EXPERIMENTS, "processes")
+
+
+def test_a_missing_peer_is_skipped_aloud(model, monkeypatch):
+    def absent(system):
+        return optional("no_such_solver", "bench")
+
+    enter(monkeypatch, absent)
+    said = []
+    metrics = set(pd.DataFrame(run.bench("balls", "small", model=model, say=said.append))["metric"])
+    assert any("SKIPPED" in line and '".[bench]"' in line for line in said)
+    assert "peer_skipped" in metrics and "solver_vs_peer" not in metrics
+    assert ("payback_queries" in metrics) == ("cpu_minutes" in model.recipe)
+
+
+def test_a_peer_that_solves_another_problem_is_refused(model, monkeypatch):
+    class Hasty(BallLoop):
+        def solve(self, state, horizon, params):
+            return super().solve(state, horizon // 2, params)
+
+    enter(monkeypatch, Hasty)
+    with pytest.raises(RuntimeError, match="from our solver"):
+        run.bench("balls", "small", model=model, say=lambda _: None)
