@@ -61,11 +61,15 @@ class Pool:
         stale = np.flatnonzero(wanted != self.held)
 
         def fill(some: slice) -> None:
-            for slot in stale[some]:
-                row, first, length = self.windows[wanted[slot]]
-                self.frames[slot, :length] = self.data.read(np.array(row), first + np.arange(length))
+            for first in range(some.start, some.stop, chunk):
+                into = stale[first : min(first + chunk, some.stop)]
+                rows, firsts, lengths = self.windows[wanted[into]].T[..., None]
+                self.frames[into] = self.data.read(
+                    rows, firsts + np.minimum(np.arange(self.frames.shape[1]), lengths - 1)
+                )
 
-        spread(fill, len(stale), 1 if getattr(self.data.states, "threadsafe", False) else slots)
+        chunk = max(1, 10**7 // self.frames[0].nbytes)  # small windows are read many at a time
+        spread(fill, len(stale), chunk if getattr(self.data.states, "threadsafe", False) else slots)
         self.held = wanted
 
 # %% ../nbs/36_batches.ipynb #c10

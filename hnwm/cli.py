@@ -55,7 +55,8 @@ COMMANDS: dict[str, tuple[str, str, dict[str, Any]]] = {  # name -> summary, exa
         "system": {"nargs": "?", "choices": _SHIPPED, "help": "by default all three"},
         **_out("folder for the pictures (default hnwm-demo)", "hnwm-demo"), **_SEED}),
     "simulate": ("write trajectories to a file; run it again to resume", "simulate euler 200 --out train.h5", {
-        "system": {"help": _SYSTEM}, "count": {"type": int, "help": "how many trajectories"}, **_out("the file to write"),
+        "system": {"help": _SYSTEM}, "count": {"type": int, "help": "how many trajectories"},
+        **_out("the file to write"),
         "--split": {"default": "train", "help": "train (default), val, test, ood_near or ood_far"},
         "--frames": {"type": int, "help": "length of each, if not the system's own"}, **_SEED, **_FORCE}),
     "inspect": ("describe a data, model or gate file", 'inspect KS.mat --key uu --axes "x time"', _DATA),
@@ -97,8 +98,8 @@ def parser() -> ArgumentParser:
     top.add_argument("--version", action="version", version=version("hnwm"))
     choices = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (summary, example, arguments) in COMMANDS.items():
-        text = {"help": summary, "description": summary, "epilog": f"example:\n  hnwm {example}"}
-        command = choices.add_parser(name, formatter_class=RawDescriptionHelpFormatter, **text)  # type: ignore[arg-type]
+        text: dict[str, Any] = {"help": summary, "description": summary, "epilog": f"example:\n  hnwm {example}"}
+        command = choices.add_parser(name, formatter_class=RawDescriptionHelpFormatter, **text)
         for flag, options in arguments.items():
             command.add_argument(flag, **options)
     return top

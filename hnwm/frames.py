@@ -18,7 +18,7 @@ from .parallel import spread
 
 # %% ../nbs/20_frames.ipynb #c5
 class Frames:
-    "A lazy `(trajectory, time, channel, *space)` array. A subclass writes `read`."
+    "A lazy `(trajectory, time, channel, *space)` array. A subclass writes `read`, or `fetch`."
 
     threadsafe = False  # whether several trajectories may be read at once
 
@@ -32,13 +32,17 @@ class Frames:
         raise NotImplementedError
 
     def gather(self, rows: Array, times: Array) -> Array:
-        "For index arrays that broadcast together, the frame at each pair. Each trajectory is visited once."
+        "For index arrays that broadcast together, the frame at each pair."
         rows, times = np.broadcast_arrays(rows, times)
-        if (late := times >= self.lengths[rows]).any():
+        if (late := (times >= self.lengths[rows]) | (times < 0)).any():
             row = rows[late][0]
-            raise IndexError(f"trajectory {row} has only {self.lengths[row]} frames; see .lengths")
+            raise IndexError(f"trajectory {row} has only {self.lengths[row]} frames, counted from 0; see .lengths")
         size = rows.size * prod(self.shape[2:]) * self.dtype.itemsize
         require_memory(size, f"reading {rows.size:,} frames", "index fewer trajectories or frames at a time")
+        return self.fetch(rows, times)
+
+    def fetch(self, rows: Array, times: Array) -> Array:
+        "`gather` for checked indices of one shape. This visits each trajectory once; a subclass may know better."
         out = np.empty((rows.size, *self.shape[2:]), self.dtype)
         order, moments = np.argsort(rows, axis=None, kind="stable"), times.ravel()
         visited, firsts = np.unique(rows.ravel()[order], return_index=True)
@@ -91,6 +95,6 @@ class Part(Frames):
         self.whole, self.rows, self.firsts = whole, rows, firsts
         self.threadsafe = getattr(whole, "threadsafe", False)
 
-    def read(self, trajectory: int, times: Array) -> Array:
-        row, times = int(self.rows[trajectory]), times + self.firsts[trajectory]
-        return self.whole.read(row, times) if isinstance(self.whole, Frames) else self.whole[row, times]
+    def fetch(self, rows: Array, times: Array) -> Array:
+        where = self.rows[rows], times + self.firsts[rows]
+        return self.whole.gather(*where) if isinstance(self.whole, Frames) else self.whole[where]

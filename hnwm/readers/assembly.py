@@ -14,7 +14,6 @@ import numpy as np
 
 from ..core import Array, as_columns
 from ..data import Trajectories
-from ..files import require_memory
 from ..frames import Frames, Listed
 from .axes import Field, Piece, Request, listed, require_names
 from .times import time_step
@@ -105,16 +104,7 @@ class Assembled(Frames):
             at += values.shape[2]
         return out
 
-    def read(self, trajectory: int, times: Array) -> Array:
-        return self.gather(np.array(trajectory), times)
-
-    def gather(self, rows: Array, times: Array) -> Array:
-        rows, times = np.broadcast_arrays(rows, times)
-        if rows.ndim == 1 and len(rows) and not rows.strides[0] and (times[1:] - times[:-1] == 1).all():
-            row, first, size = rows[0], int(times[0]), len(times) * prod(self.shape[2:]) * self.dtype.itemsize
-            if 0 <= first <= self.lengths[row] - len(times) and size <= 2**25:  # a window, which is what training reads
-                piece, top, early = self.locate(row, first)
-                return self.box(piece, slice(top, top + 1), slice(early, early + len(times)))[0]
+    def fetch(self, rows: Array, times: Array) -> Array:
         return _gather(self, rows, times)
 
     def locate(self, row: int, time: int) -> tuple[Piece, int, int]:
@@ -124,12 +114,9 @@ class Assembled(Frames):
 
 # %% ../../nbs/28_assembly.ipynb #c8
 def _gather(frames: Assembled, rows: Array, times: Array) -> Array:
-    if (late := (times >= frames.lengths[rows]) | (times < -frames.lengths[rows])).any():
-        raise IndexError(f"trajectory {rows[late][0]} has only {frames.lengths[rows[late][0]]} frames; see .lengths")
     size = prod(frames.shape[2:]) * frames.dtype.itemsize
-    require_memory(rows.size * size, f"reading {rows.size:,} frames", "index fewer trajectories or frames at a time")
     out = np.empty((rows.size, *frames.shape[2:]), frames.dtype)
-    flat = (frames.starts[rows] + np.where(times < 0, times + frames.lengths[rows], times)).ravel()
+    flat = (frames.starts[rows] + times).ravel()
     order = flat.argsort(kind="stable")
     flat, owner = flat[order], frames.owner[rows].ravel()[order]
     span = frames.spans[owner]
