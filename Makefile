@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 SYSTEMS ?= oregonator euler balls
-TABLES ?= 42_accuracy 43_scores 44_design 54_promise 55_deferrals 83_speed
+TABLES ?= 42_accuracy 43_scores 44_design 45_reach 54_promise 55_deferrals 83_speed
 
 .PHONY: demo test lab export tables
 

@@ -21,7 +21,14 @@ def _pair(text: str) -> tuple[str, float]:
     return name, float(value)
 
 
-_pair.__name__ = "NAME=NUMBER"
+def _option(text: str) -> tuple[str, Any]:
+    name, _, value = text.partition("=")
+    if name not in ("time", "trajectory", "missing", "fill", "complex_parts", "endpoint", "decimal", "encoding"):
+        raise ValueError(name)
+    return name, float(value) if name in ("missing", "fill") else False if value == "False" else value
+
+
+_pair.__name__, _option.__name__ = "NAME=NUMBER", "NAME=VALUE"
 _SHIPPED = ["oregonator", "euler", "balls"]
 _SYSTEM = f"{', '.join(_SHIPPED)}, or package.module:Name"
 _FORCE: dict[str, dict[str, Any]] = {"--force": {"action": "store_true", "help": "replace the output if it exists"}}
@@ -36,6 +43,13 @@ _DATA: dict[str, dict[str, Any]] = {
     "--axes": {"help": 'the axes of a bare array, such as "trajectory time x"'},
     "--dt": {"type": float, "help": "time between frames, if the file does not say"},
     "--periodic": {"action": "store_true", "default": None, "help": "the space axes wrap around"},
+    "--read": {
+        "type": _option,
+        "action": "append",
+        "default": [],
+        "metavar": "NAME=VALUE",
+        "help": "any other argument of hnwm.read",
+    },
     "--param": {
         "type": _pair,
         "action": "append",

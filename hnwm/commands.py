@@ -34,8 +34,9 @@ def _fresh(path: Path, args: Namespace) -> Path:
 
 
 def _data(args: Namespace, path: Path | None = None) -> Trajectories:
-    options = {name: getattr(args, name) for name in ("key", "axes", "dt", "periodic")} | {"params": dict(args.param)}
-    return hnwm.read(path or args.data, **{name: value for name, value in options.items() if value not in (None, {})})
+    return hnwm.read(
+        path or args.data, args.key, args.axes, args.dt, args.periodic, dict(args.param) or None, **dict(args.read)
+    )
 
 
 def _is_gate(name: str) -> bool:

@@ -47,9 +47,11 @@ class Trajectories:
             raise ValueError(f"the states have {channels} channels (axis 2), but {len(names)} are named: {names}")
         if dt is not None:
             details["dt"] = float(dt)
-        spec = spec or Spec(names, tuple(shape), params=dict.fromkeys(self.params))
+        inherited, spec = spec is not None, spec or Spec(names, tuple(shape), params=dict.fromkeys(self.params))
         self.spec = replace(spec, channels=names, shape=tuple(shape), **details)
         self.dt = self.spec.dt
+        if isinstance(self.states, np.ndarray) and not inherited:
+            _check(self.spec, self.states, *np.ogrid[:count, :frames])
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -68,7 +70,9 @@ class Trajectories:
 
     def read(self, rows: Array, times: Array) -> Array:
         "The frames at these pairs of indices, checked."
-        return _read(self, *np.broadcast_arrays(rows, times))
+        frames = self.states.gather(rows, times) if isinstance(self.states, Frames) else self.states[rows, times]
+        _check(self.spec, frames, rows, times)
+        return frames
 
     def cases(self, horizon: int, seed: int = 0) -> Cases:
         "One case from each trajectory that is long enough, its start drawn uniformly from those that fit."
@@ -91,6 +95,7 @@ class Trajectories:
 
 # %% ../nbs/21_data.ipynb #c9
 def _as_states(states: Any) -> Array | Frames:
+    mapped = isinstance(states, np.memmap)
     if isinstance(states, list | tuple) and states:
         states = Listed([np.atleast_1d(as_array(one, "a trajectory")) for one in states])
     elif not isinstance(states, Frames):
@@ -100,19 +105,19 @@ def _as_states(states: Any) -> Array | Frames:
             f"states must have shape (trajectory, time, channel, *space) with 0 to 3 space axes, got {states.shape}; "
             "add a missing axis with None, as in array[:, :, None] for one channel"
         )
+    if mapped:
+        return Part(states, np.arange(len(states)), np.zeros(len(states), int), np.full(len(states), states.shape[1]))
     return states
 
 
-def _read(data: Trajectories, rows: Array, times: Array) -> Array:
-    frames = data.states.gather(rows, times) if isinstance(data.states, Frames) else data.states[rows, times]
-    batch = frames.reshape(-1, *data.states.shape[2:])
-    for bad in np.flatnonzero(~data.spec.possible(batch)):
+def _check(spec: Spec, frames: Array, rows: Array, times: Array) -> None:
+    batch = frames.reshape(-1, len(spec.channels), *spec.shape)
+    for bad in np.flatnonzero(~spec.possible(batch)):
         try:
-            data.spec.check(batch[bad : bad + 1])
+            spec.check(batch[bad : bad + 1])
         except ValueError as error:
-            place = f"frame {times.flat[bad]} of trajectory {rows.flat[bad]}"
-            raise ValueError(str(error).replace("case 0", place)) from None
-    return frames
+            row, time = (index.flat[bad] for index in np.broadcast_arrays(rows, times))
+            raise ValueError(str(error).replace("case 0", f"frame {time} of trajectory {row}")) from None
 
 # %% ../nbs/21_data.ipynb #c13
 def draw_cases(

@@ -179,7 +179,7 @@ class Engine:
             heads[1] = to_cells(values[network.heads["forget"]] + torch.arange(cells), patch, space)
         seen = to_patches(planes[:, : channels * (1 + magnify)], patch, network.periodic)
         run, doubts = gcd(patch, space[-1], LANES) if space else 1, values[network.heads["doubt"]].min()
-        places = [planes.min(), values[0].min(), _padded(network.wiring[0].inputs), doubts, magnify]
+        places: list[Any] = [planes.min(), values[0].min(), _padded(network.wiring[0].inputs), doubts, magnify]
         self._ends = (
             np.array([int(place) for place in places]),
             _moves(values[PATCHES] + torch.arange(seen.shape[-1]), seen, run),

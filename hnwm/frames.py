@@ -80,7 +80,9 @@ class Listed(Frames):
     def __init__(self, arrays: Sequence[Array]) -> None:
         if len(shapes := {array.shape[1:] for array in arrays}) != 1:
             raise ValueError(f"trajectories may differ in length only, but their frames have shapes {sorted(shapes)}")
-        super().__init__([len(array) for array in arrays], *shapes, np.result_type(*{array.dtype for array in arrays}))
+        super().__init__(
+            [len(array) for array in arrays], shapes.pop(), np.result_type(*{array.dtype for array in arrays})
+        )
         self.arrays = arrays
 
     def read(self, trajectory: int, times: Array) -> Array:

@@ -125,7 +125,7 @@ def examine(gate: Gate, state: Array, horizon: int, params: Columns) -> tuple[Ar
     "The prediction, its score, and the number of any reason to defer it that does not depend on the threshold."
     trust = probe(gate.model, state, horizon, params or None, gate.score)
     possible = np.isfinite(trust.score)
-    if hasattr(gate.solver, "possible"):
+    if gate.solver is not None and hasattr(gate.solver, "possible"):
         possible &= gate.solver.possible(trust.prediction)
     return trust.prediction, trust.score, np.maximum(_IMPOSSIBLE * ~possible, _novelty(gate, state, params))
 
@@ -205,13 +205,14 @@ def _run(gate: Gate, state: ArrayLike, horizon: int, params: Params) -> Result:
     _rule(gate)
     horizon = as_horizon(horizon)
     start, columns = question(gate.model, state, params)
-    if hasattr(gate.solver, "spec"):
-        columns = columns if hasattr(gate.model, "spec") else question(gate.solver, start, params)[1]
+    if gate.solver is not None and not hasattr(gate.model, "spec"):
+        question(gate.solver, start, params)
     usable = [step for step, limit in gate.thresholds.items() if limit > -inf]
     if not usable or horizon <= max(gate.thresholds):
         return replace(_leap(gate, start, horizon, columns), start=start.copy())
     whole, rest = divmod(horizon, max(usable))
-    now, leaps, errors, batch = start.copy(), [], {}, len(start)
+    now, leaps, batch = start.copy(), [], len(start)
+    errors: dict[int, str] = {}
     for step in [max(usable)] * whole + [rest] * (rest > 0):
         rows = np.setdiff1d(np.arange(batch), list(errors))
         leap = _leap(gate, now[rows], step, take(columns, rows))

@@ -32,7 +32,7 @@ def _unblocked(x: Tensor, space: Sequence[int]) -> Tensor:
     first = x.ndim - 2 * dims - 1
     whole = [x.shape[axis] * x.shape[axis + dims] for axis in range(first, first + dims)]
     x = x.permute(*range(first), *[part for axis in range(first, first + dims) for part in (axis, axis + dims)], -1)
-    return x.reshape(*x.shape[:first], *whole, -1)[(..., *map(slice, space), slice(None))]
+    return x.reshape(*x.shape[:first], *whole, -1)[(slice(None),) * first + tuple(map(slice, space))]
 
 
 def fold(x: Tensor, size: int, periodic: Sequence[bool]) -> Tensor:

@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending, types
+from numba.extending import models, overload, register_model
 
 from .core import Array
 from .parallel import kernel
 
 # %% ../nbs/32_lanes.ipynb #c5
 LANES = 16
+_intrinsic: Callable[..., Any] = extending.intrinsic  # Numba supplies the first argument of an intrinsic
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
@@ -40,7 +41,7 @@ def _repeat(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
 # %% ../nbs/32_lanes.ipynb #c7
-@intrinsic
+@_intrinsic
 def load(typing: Any, array: Any, at: Any) -> Any:
     "`array[at : at + 16]`."
 
@@ -50,7 +51,7 @@ def load(typing: Any, array: Any, at: Any) -> Any:
     return _lanes(array, types.int64), emit
 
 
-@intrinsic
+@_intrinsic
 def put(typing: Any, array: Any, at: Any, value: Any) -> Any:
     "`array[at : at + 16] = value`."
 
@@ -60,7 +61,7 @@ def put(typing: Any, array: Any, at: Any, value: Any) -> Any:
     return types.void(array, types.int64, value), emit
 
 
-@intrinsic
+@_intrinsic
 def copies(typing: Any, array: Any, at: Any) -> Any:
     "`array[at]` in every lane."
 
@@ -71,7 +72,7 @@ def copies(typing: Any, array: Any, at: Any) -> Any:
 
 # %% ../nbs/32_lanes.ipynb #c9
 def _define(function: Callable[..., Any], instruction: Callable[..., Any]) -> None:
-    @intrinsic
+    @_intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return instruction(builder, args[0], args[1] if right == _lanes else _repeat(builder, args[1]))

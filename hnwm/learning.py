@@ -42,8 +42,9 @@ def fine_tune(
     "A copy of `model`, trained further on loose cases. `settings` are fields of `Recipe`."
     began, old = time.perf_counter(), model.recipe
     model.spec.require(replay.spec, ("model", "replay data"))
-    inherited = {name: old[name] for name in ("horizons", "batch", "physical", "weight_decay", "reuse")}
-    recipe = Recipe(**inherited | {"learning_rate": old["learning_rate"] / 4, "keep_best": False} | settings)
+    defaults = {name: old[name] for name in ("horizons", "batch", "physical", "weight_decay", "reuse")}
+    defaults |= {"learning_rate": old["learning_rate"] / 4, "keep_best": False}
+    recipe = Recipe(**defaults | settings)
     assert recipe.horizons and recipe.batch
     batches = Batches(replay, recipe.horizons, max(recipe.batch, 2), recipe.seed, recipe.memory, recipe.reuse, labels)
     exam = validation_cases(replay[:8], recipe.horizons)
@@ -53,7 +54,9 @@ def fine_tune(
 def _divide(gate: Gate, results: Sequence[Result], hold: int, seed: int) -> tuple[list[Cases], list[Cases]]:
     "Deferred cases to train on, and a fair sample of all cases to calibrate on."
     assert gate.solver is not None
-    labels, sample, rng = [], [], np.random.default_rng(seed)
+    labels: list[Cases] = []
+    sample: list[Cases] = []
+    rng = np.random.default_rng(seed)
     for horizon in sorted({result.horizon for result in results} & set(gate.thresholds)):
         some = [result for result in results if result.horizon == horizon and result.start is not None]
         start, truth, deferred, failed = (

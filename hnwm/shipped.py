@@ -68,7 +68,8 @@ def retrain(name: str, checkpoint: PathLike | None = None, device: str | None = 
         simulate(plan.system(), plan.trajectories // 25, "val"),
     )
     model = fit(train, val, device=device, checkpoint=checkpoint, **vars(plan.recipe) | changes)
-    model.recipe |= {"trajectories": plan.trajectories, "cpu_minutes": (time.process_time() - began) / 60}
+    seconds = max(time.process_time() - began, model.history[-1]["seconds"])  # the second covers a resumed run
+    model.recipe |= {"trajectories": plan.trajectories, "cpu_minutes": seconds / 60}
     return model
 
 # %% ../nbs/39b_shipped.ipynb #c11

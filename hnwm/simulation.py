@@ -39,7 +39,7 @@ def draw_starts(system: System, split: str, seed: int, rows: Sequence[int]) -> t
 
 def roll_out(system: System, state: Array, params: Columns, times: Sequence[int] | Array) -> Array:
     "A batch of starts at each of these increasing times, as `(batch, time, channel, *space)`."
-    out = np.empty((len(state), len(times), *state.shape[1:]), system.dtype)
+    out: Array = np.empty((len(state), len(times), *state.shape[1:]), system.dtype)
     for index, (time, gap) in enumerate(zip(times, np.diff(times, prepend=0), strict=True)):
         state = np.asarray(system.advance(state, gap, params)) if gap else state
         if not (fine := system.possible(state)).all():
@@ -118,7 +118,8 @@ def simulate(
             return open_archive(path)
         kept = 1 if system.cheap and start_bytes * frames > IN_MEMORY else frames
         require_memory(start_bytes * kept, f"{count:,} trajectories", "pass path='data.h5' to keep them on disk")
-        out, columns = np.empty((count, kept, *one), system.dtype), {name: np.empty(count) for name in spec.params}
+        out: Array = np.empty((count, kept, *one), system.dtype)
+        columns = {name: np.empty(count) for name in spec.params}
         for rows, states, params in _results(system, split, seed, range(count), kept, executor):
             out[rows.start : rows.stop] = states
             for name, column in params.items():

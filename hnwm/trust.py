@@ -38,7 +38,7 @@ def halves(horizon: int, longest: int) -> list[int]:
 # %% ../nbs/40_trust.ipynb #c8
 def finite(state: Array) -> Array:
     "Which cases hold no NaN or infinity."
-    return np.isfinite(state).all(axis=tuple(range(1, state.ndim)))
+    return np.isfinite(state).min(axis=tuple(range(1, state.ndim)))
 
 
 def call(model: Stepper, state: Array, horizon: int, params: Columns) -> Array:
@@ -68,7 +68,7 @@ def signals(
     paths, expected = [move(state), state], np.zeros(len(state))
 
     def walk(which: slice) -> None:
-        for direct in (False, True)[which]:
+        for direct in [False, True][which]:
             for leg in (legs if direct else halves)(horizon, model.horizon):
                 paths[direct], doubt = model.leap(paths[direct], leg, params if direct else inside, doubt=direct)
                 if direct:
