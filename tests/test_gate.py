@@ -39,7 +39,9 @@ def test_mode_2_is_the_model_or_the_solver_and_beats_random_deferral(shipped):
     result, leapt = gate.run(cases.state, 64, cases.params), model.advance(cases.state, 64, cases.params)
     deferred = result.deferred
     assert np.array_equal(result.state[~deferred], leapt[~deferred])
-    assert np.array_equal(result.state[deferred], system.advance(cases.state[deferred], 64, take(cases.params, deferred)))
+    assert np.array_equal(
+        result.state[deferred], system.advance(cases.state[deferred], 64, take(cases.params, deferred))
+    )
     assert 0.05 < deferred.mean() < 0.5
     assert 1 - rmse(result.state, cases.truth).mean() / rmse(leapt, cases.truth).mean() > 1.2 * deferred.mean()
     assert [gate.run(cases.state[[i]], 64, take(cases.params, [i])).deferred[0] for i in range(8)] == list(deferred[:8])
@@ -48,7 +50,9 @@ def test_mode_2_is_the_model_or_the_solver_and_beats_random_deferral(shipped):
 def test_the_promise_and_the_bounds_hold_on_fresh_cases(val, cases):
     model = hnwm.load("balls")
     tolerance = np.quantile(rmse(model.advance(cases.state, 64, cases.params), cases.truth), 0.8)
-    result = hnwm.Gate(model, BALLS).calibrate(val, tolerance=tolerance, horizons=[64]).run(cases.state, 64, cases.params)
+    result = (
+        hnwm.Gate(model, BALLS).calibrate(val, tolerance=tolerance, horizons=[64]).run(cases.state, 64, cases.params)
+    )
     error = rmse(result.state, cases.truth)[~result.deferred]
     assert len(error) > len(cases) / 2 and (error > tolerance).mean() <= 0.05
     assert 0.85 < (error <= result.bound[~result.deferred]).mean() < 0.95

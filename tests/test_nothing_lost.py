@@ -76,7 +76,9 @@ def test_training_survives_ctrl_c_kill_and_a_full_disk_with_the_same_weights(tmp
     early = hnwm.load(checkpoint).history
     assert finish(launch(tmp_path, *FIT))[0] == 0 and not checkpoint.exists()
     assert torch.equal(weights(tmp_path / "model.safetensors"), reference)
-    assert 2 <= len(early) < 20 and hnwm.load(tmp_path / "model.safetensors").history[0]["seconds"] == early[0]["seconds"]
+    assert (
+        2 <= len(early) < 20 and hnwm.load(tmp_path / "model.safetensors").history[0]["seconds"] == early[0]["seconds"]
+    )
 
 
 def test_another_run_does_not_resume_a_checkpoint(tmp_path):

@@ -28,7 +28,9 @@ def test_fit_learns_any_grid(shape, periodic):
 def test_channels_of_any_scale_offset_or_constancy():
     heat = diffusing((16,), 60)
     u = heat.states
-    data = hnwm.Trajectories(np.concatenate([1e9 * u, 1e-9 * u, 1e9 + u, 0 * u + 3.3], axis=2), params=heat.params, periodic=True)
+    data = hnwm.Trajectories(
+        np.concatenate([1e9 * u, 1e-9 * u, 1e9 + u, 0 * u + 3.3], axis=2), params=heat.params, periodic=True
+    )
     cases = data.cases(8)
     later = hnwm.fit(data, steps=100, batch=16).advance(cases.state, 8, cases.params)
     for channel in ([0], [1], [2]):

@@ -26,7 +26,9 @@ def readme() -> str:
             parts.append(f"```python\n{cell.source}\n```")
         for output in cell.get("outputs", []):
             data = output.get("data", {})
-            parts.append(data.get("text/markdown") or f"```text\n{(output.get('text') or data['text/plain']).rstrip()}\n```")
+            parts.append(
+                data.get("text/markdown") or f"```text\n{(output.get('text') or data['text/plain']).rstrip()}\n```"
+            )
     return "\n\n".join(parts).replace("](./", "](nbs/").replace("](../", "](") + "\n"
 
 
