@@ -35,7 +35,7 @@ def gate(val):
 
 def test_mode_2_is_the_model_or_the_solver_and_beats_random_deferral(shipped):
     _, system, model, cases = shipped
-    gate = hnwm.Gate(model, system).calibrate(hnwm.simulate(system, len(cases) // 2, "val"), keep=0.75, horizons=[64])
+    gate = hnwm.Gate(model, system).calibrate(hnwm.simulate(system, 2 * len(cases), "val"), keep=0.75, horizons=[64])
     result, leapt = gate.run(cases.state, 64, cases.params), model.advance(cases.state, 64, cases.params)
     deferred = result.deferred
     assert np.array_equal(result.state[~deferred], leapt[~deferred])

@@ -48,7 +48,8 @@ def test_shipped_model_beats_the_paper_and_knows_when_it_errs(shipped):
     trust = hnwm.probe(model, cases.state, 64, cases.params)
     error = rmse(trust.prediction, cases.truth)
     assert error.mean() < PAPER_RMSE[name]
-    assert auroc(trust.score, error) > 0.85 and error_cut(trust.score, error) > 0.33
+    assert auroc(trust.score, error) > 0.85
+    assert error_cut(trust.score, error) > max(0.3, 0.8 * error_cut(error, error))  # random deferral cuts 0.25
     assert (WEIGHTS / f"{name}.safetensors").stat().st_size < 5e6
 
 
