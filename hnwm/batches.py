@@ -12,11 +12,12 @@ from math import prod
 
 import numpy as np
 
-from .core import Array, Columns, take
+from .core import ACTIONS, Array, Columns, stretch, take
 from .data import Cases, Trajectories
 from .parallel import spread, threads
 from .ranges import Ranges, summarise
 from .spec import Spec
+from .symmetry import rescale
 
 # %% ../nbs/36_batches.ipynb #c5
 def horizon_odds(horizons: Array) -> Array:
@@ -94,7 +95,6 @@ def _augmented(spec: Spec, parts: list[tuple[Array, Array]], rng: np.random.Gene
     shifts = rng.integers(spec.shape, size=(len(parts), len(spec.shape))) * spec.periodic
     ends = np.cumsum([0] + [len(state) for state, _ in parts])
     pairs = np.empty((2, ends[-1], *parts[0][0].shape[1:]), parts[0][0].dtype)
-    summaries = np.empty((2, ends[-1], 3, len(spec.channels)))
 
     def move(some: slice) -> None:
         for group in range(len(parts))[some]:
@@ -105,10 +105,9 @@ def _augmented(spec: Spec, parts: list[tuple[Array, Array]], rng: np.random.Gene
                 if any(spec.periodic):
                     frames = np.roll(frames, shifts[group], range(2, frames.ndim))
                 pairs[side, rows] = frames
-                summaries[side, rows] = summarise(pairs[side, rows])
 
     spread(move, len(parts), -(-len(parts) // threads()) if prod(pairs.shape) > 1e5 else len(parts))
-    return pairs[0], pairs[1], summaries.reshape(-1, *summaries.shape[2:])
+    return pairs[0], pairs[1], summarise(pairs.reshape(-1, *pairs.shape[2:]))
 
 # %% ../nbs/36_batches.ipynb #c12
 class Batches:
@@ -127,24 +126,25 @@ class Batches:
         pool.turn(step * self.size)
         count = self.size // 2 if self.extra else self.size
         slots = rng.integers(len(pool.held), size=count)
-        rows, _, lengths = pool.windows[pool.held[slots]].T
+        rows, offsets, lengths = pool.windows[pool.held[slots]].T
         horizon = np.minimum(rng.choice(self.horizons, count, p=horizon_odds(self.horizons)), lengths - 1)
         first = rng.integers(lengths - horizon)
-        state, truth, params = (
-            pool.frames[slots, first],
-            pool.frames[slots, first + horizon],
-            take(self.data.params, rows),
-        )
+        state, truth = pool.frames[slots, first], pool.frames[slots, first + horizon]
+        params = self.data.columns(rows, offsets + first, self.horizons[-1])
         if self.extra:
             sizes = np.array([len(cases) for cases in self.extra])
             cases = self.extra[rng.choice(len(sizes), p=sizes / sizes.sum())]
             picks = rng.integers(len(cases), size=self.size - count)
             state, truth = np.concatenate([state, cases.state[picks]]), np.concatenate([truth, cases.truth[picks]])
             horizon = np.concatenate([horizon, np.full(len(picks), cases.horizon)])
-            params = {name: np.concatenate([column, cases.params[name][picks]]) for name, column in params.items()}
-        groups = min(self.size, 8)
+            more = take(cases.params, picks)
+            if ACTIONS in more:
+                more[ACTIONS] = stretch(cases.params[ACTIONS], picks, 0, self.horizons[-1])
+            params = {name: np.concatenate([column, more[name]]) for name, column in params.items()}
+        groups = min(self.size, 8 if state.nbytes > 1e5 else 4 if self.data.spec.shape else 2)
         parts = list(zip(np.array_split(state, groups), np.array_split(truth, groups), strict=True))
         state, truth, summaries = _augmented(self.data.spec, parts, rng)
         if not np.isfinite(summaries).all():
             self.data.read(rows, np.stack([first, first + horizon[:count]]))  # raises, naming the frame
-        return Batch(state, truth, horizon, params, Ranges.of(summaries, params))
+        pace = rescale(self.data.spec.scalings, summaries[: len(state), 1], params)[1]
+        return Batch(state, truth, horizon, params, Ranges.of(summaries, params, float(pace.max())))

@@ -12,6 +12,7 @@ import numpy as np
 
 from .core import Array, Columns, take
 from .metrics import rmse
+from .symmetry import Scaling
 from .systems.base import System
 
 # %% ../nbs/17_checking.ipynb #c5
@@ -31,6 +32,14 @@ def _start_problems(system: System) -> Iterator[str]:
         )
 
 
+def _scaled(system: System, scaling: Scaling, state: Array, horizon: int, params: Columns) -> Array:
+    "The state later, found in units where things happen twice as fast or, if time is not scaled, are twice as large."
+    factor = 2 ** (1 / (scaling.rate or 1))
+    units = (factor ** np.array(scaling.channels, float)).reshape(-1, *[1] * (state.ndim - 2))
+    columns = {name: column * (factor if name == scaling.by else 1) for name, column in params.items()}
+    return system.advance(state * units, horizon // 2 if scaling.rate else horizon, columns) / units
+
+# %% ../nbs/17_checking.ipynb #c6
 def _motion_problems(system: System, state: Array, params: Columns, horizon: int) -> Iterator[str]:
     def advance(start: Array, steps: int = horizon, columns: Columns = params) -> Array:
         return np.array(system.advance(start.copy(), steps, columns))
@@ -61,6 +70,10 @@ def _motion_problems(system: System, state: Array, params: Columns, horizon: int
                 (move.undo(advance(move(state))), 0.1, f"symmetry: {move} does not hold")
                 for move in system.spec.symmetries
             ),
+            *(
+                (_scaled(system, scaling, state, horizon, params), 0.2, f"scaling: {scaling} does not hold")
+                for scaling in system.spec.scalings
+            ),
         ]:
             if (gap := rmse(other, later[-len(other) :]).mean() / change) > allowed:
                 yield f"{problem} (off by {gap:.0%} of the change); put all that the future depends on in the state"
@@ -73,6 +86,8 @@ def check_system(system: System, horizon: int = 8) -> None:
     if not (problems := list(_start_problems(system))):
         starts = [system.draw(np.random.default_rng(seed)) for seed in range(3)]
         params = {name: np.array([drawn[name] for _, drawn in starts], float) for name in starts[0][1]}
-        problems = list(_motion_problems(system, np.stack([state for state, _ in starts]), params, max(horizon, 2)))
+        problems = list(
+            _motion_problems(system, np.stack([state for state, _ in starts]), params, max(horizon + horizon % 2, 2))
+        )
     if problems:
         raise ValueError("the system has mistakes:\n- " + "\n- ".join(problems))

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .core import Array, Columns, Params, as_array, as_columns, as_horizon, take
+from .core import ACTIONS, Array, Columns, Params, as_array, as_columns, as_horizon, stretch, take
 from .frames import Frames, Listed, Part
 from .spec import Spec
 
@@ -36,8 +36,9 @@ class Trajectories:
     "States `(trajectory, time, channel, *space)`, `dt` apart. `details` are further fields of `Spec`."
 
     def __init__(
-        self, states: Any, dt: float | None = None, params: Params = None, *, spec: Spec | None = None, **details: Any
-    ) -> None:
+        self, states: Any, dt: float | None = None, params: Params = None, *,
+        actions: Any = None, spec: Spec | None = None, **details: Any,
+    ) -> None:  # fmt: skip
         self.states = _as_states(states)
         count, frames, channels, *shape = self.states.shape
         self.lengths = self.states.lengths if isinstance(self.states, Frames) else np.full(count, frames)
@@ -49,6 +50,7 @@ class Trajectories:
             details["dt"] = float(dt)
         inherited, spec = spec is not None, spec or Spec(names, tuple(shape), params=dict.fromkeys(self.params))
         self.spec = replace(spec, channels=names, shape=tuple(shape), **details)
+        self.actions, self.spec = _with_controls(actions, self.lengths, self.spec)
         self.dt = self.spec.dt
         if isinstance(self.states, np.ndarray) and not inherited:
             _check(self.spec, self.states, *np.ogrid[:count, :frames])
@@ -62,11 +64,19 @@ class Trajectories:
         if isinstance(self.states, Frames):
             return self.part(index, 0 * index, self.lengths[index])
         states = self.states[rows if isinstance(rows, slice) else index]
-        return Trajectories(states, params=take(self.params, index), spec=self.spec)
+        actions = None if self.actions is None else self.actions[index]
+        return Trajectories(states, params=take(self.params, index), actions=actions, spec=self.spec)
 
     def part(self, rows: Array, firsts: Array, lengths: Array) -> "Trajectories":
         "A stretch of each of these trajectories."
-        return Trajectories(Part(self.states, rows, firsts, lengths), params=take(self.params, rows), spec=self.spec)
+        params = self.columns(rows, firsts, int(lengths.max()) - 1)
+        actions = params.pop(ACTIONS, None)
+        return Trajectories(Part(self.states, rows, firsts, lengths), params=params, actions=actions, spec=self.spec)
+
+    def columns(self, rows: Array, firsts: Array, steps: int) -> Columns:
+        "The parameters of these trajectories, and any actions for `steps` steps from these frames."
+        pushes = {} if self.actions is None else {ACTIONS: stretch(self.actions, rows, firsts, steps)}
+        return take(self.params, rows) | pushes
 
     def read(self, rows: Array, times: Array) -> Array:
         "The frames at these pairs of indices, checked."
@@ -110,6 +120,23 @@ def _as_states(states: Any) -> Array | Frames:
     return states
 
 
+def _with_controls(actions: Any, lengths: Array, spec: Spec) -> tuple[Array | None, Spec]:
+    "Actions as one `(trajectory, time - 1, control)` array, and a spec that names the controls and their bounds."
+    if actions is None and not spec.controls:
+        return None, spec
+    steps = int(lengths.max()) - 1
+    if isinstance(actions, list | tuple) and [len(one) + 1 for one in actions] == lengths.tolist():
+        actions = np.stack([np.take(one, np.arange(steps), axis=0, mode="clip") for one in actions])
+    if np.ndim(actions) != 3 or np.shape(actions)[1:] != (steps, len(spec.controls) or np.shape(actions)[2]):
+        raise ValueError(
+            f"actions must have shape ({len(lengths)}, {steps}, {len(spec.controls) or 'control'}), one between each "
+            f"pair of frames, got {np.shape(actions)}"
+        )
+    actions = as_columns({ACTIONS: actions}, len(lengths))[ACTIONS]
+    seen = {f"a{index}": (float(column.min()), float(column.max())) for index, column in enumerate(actions.T)}
+    return actions, replace(spec, controls=spec.controls or seen)
+
+
 def _check(spec: Spec, frames: Array, rows: Array, times: Array) -> None:
     batch = frames.reshape(-1, len(spec.channels), *spec.shape)
     for bad in np.flatnonzero(~spec.possible(batch)):
@@ -138,7 +165,8 @@ def draw_cases(
         state, truth = data.read(rows, np.stack([begin, begin + steps[which]]))
         for index, at, count in zip(*np.unique(which, return_index=True, return_counts=True), strict=True):
             some = slice(at, at + count)
-            yield Cases(state[some], int(steps[index]), take(data.params, rows[some]), truth[some], rows[some])
+            columns = data.columns(rows[some], begin[some], steps[index])
+            yield Cases(state[some], int(steps[index]), columns, truth[some], rows[some])
 
 # %% ../nbs/21_data.ipynb #c17
 def _split(data: Trajectories, share: float, seed: int) -> tuple[Trajectories, Trajectories]:

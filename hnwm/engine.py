@@ -61,20 +61,21 @@ def _move(work: Array, moves: Array, cases: int) -> None:
 
 @kernel
 def _leap(
-    state: Array, condition: Array, out: Array, doubt: Array, scales: Array,
+    state: Array, condition: Array, units: Array, out: Array, doubt: Array, scales: Array,
     places: Array, inward: Array, outward: Array, work: Array, program: Array, tables: Array, weights: Array,
 ) -> None:  # fmt: skip
     cases, channels, cells = state.shape
     planes = work[places[0] : places[0] + cases * 2 * channels * cells].reshape(cases, 2 * channels, cells)
-    one, largest = np.float32(1), np.float32(LARGEST)
+    one, largest, squash = np.float32(1), np.float32(LARGEST), np.float32(places[5])
     for case in range(cases):
         for entry in range(condition.shape[1]):
             work[places[1] + case * places[2] + entry] = condition[case, entry]
         for channel in range(channels):
-            centre, inverse, lens = scales[0, channel], scales[1, channel], scales[3, channel]
+            unit = units[case, channel]
+            centre, inverse, lens = scales[0, channel] * unit, scales[1, channel] / unit, scales[3, channel] * unit
             for cell in range(cells):
                 z = min(max(np.float32((state[case, channel, cell] - centre) * inverse), -largest), largest)
-                planes[case, channel, cell] = z / np.sqrt(one + abs(z))
+                planes[case, channel, cell] = z / np.sqrt(one + squash * abs(z))
             for cell in range(cells * places[4]):
                 old = state[case, channel, cell]
                 planes[case, channels + channel, cell] = old / (abs(old) + lens) * np.float32(4) - np.float32(2)
@@ -83,7 +84,8 @@ def _leap(
     _move(work, outward, cases)
     for case in range(cases):
         for channel in range(channels):
-            centre, stride = scales[0, channel], scales[2, channel] * condition[case, 0]
+            unit = units[case, channel]
+            centre, stride = scales[0, channel] * unit, scales[2, channel] * unit * condition[case, 0]
             moves = np.float32(stride > 0)
             for cell in range(cells):
                 old, change, forget = (
@@ -147,15 +149,15 @@ class Engine:
         self._lay_out(network, values, spare=int(self._reserve((), widest).min()))
         centre, spread, stride = (buffer.cpu().numpy() for buffer in network.buffers())
         self._scales, self._watch = np.stack([centre, 1 / spread, stride, LENS * spread]), network.heads["watch"] - 2
-        self.error_unit, self._local = float(network.error_unit()), threading.local()
+        self._local = threading.local()
 
-    def __call__(self, state: Array, condition: Array, out: Array, doubt: Array) -> None:
+    def __call__(self, state: Array, condition: Array, units: Array, out: Array, doubt: Array) -> None:
         "Fill `out` from `state`, both `(case, channel, cell)`, and `doubt` `(case, position)` unless it is empty."
         if not hasattr(self._local, "work"):
             self._local.work = _aligned(self._size)
         program = self._program if doubt.size else self._program[: self._watch]
         scales, work = self._scales.astype(state.dtype), self._local.work
-        _leap(state, condition, out, doubt, scales, *self._ends, work, program, self._tables, self._weights)
+        _leap(state, condition, units, out, doubt, scales, *self._ends, work, program, self._tables, self._weights)
 
     def _reserve(self, grid: tuple[int, ...], width: int) -> torch.Tensor:
         "Room for a value: the offset of each position of each case."
@@ -180,6 +182,7 @@ class Engine:
         seen = to_patches(planes[:, : channels * (1 + magnify)], patch, network.periodic)
         run, doubts = gcd(patch, space[-1], LANES) if space else 1, values[network.heads["doubt"]].min()
         places: list[Any] = [planes.min(), values[0].min(), _padded(network.wiring[0].inputs), doubts, magnify]
+        places.append(network.architecture.squash)
         self._ends = (
             np.array([int(place) for place in places]),
             _moves(values[PATCHES] + torch.arange(seen.shape[-1]), seen, run),

@@ -46,7 +46,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 # %% ../nbs/04_files.ipynb #c8
-FORMATS = {"model": 1, "gate": 1, "checkpoint": 1, "data": 1}  # the newest version of each kind that can be read
+FORMATS = {"model": 2, "gate": 2, "checkpoint": 2, "data": 2}  # the newest version of each kind that can be read
 
 
 def require_version(path: PathLike, kind: str, version: int) -> None:
@@ -74,7 +74,7 @@ def store(path: PathLike, kind: str, arrays: Mapping[str, Array], record: Mappin
 
 
 def restore(path: PathLike, *kinds: str) -> tuple[dict[str, Array], dict[str, Any]]:
-    "The arrays and the record that `store` wrote, from a file of one of these kinds."
+    "The arrays and the record that `store` wrote, with the format's `version`, from a file of one of these kinds."
     name = Path(path).name
     try:
         with safe_open(path, "numpy") as file:
@@ -89,7 +89,7 @@ def restore(path: PathLike, *kinds: str) -> tuple[dict[str, Array], dict[str, An
         raise ValueError(f"{name} is damaged or is not an hnwm {kinds[0]} file ({error}); copy it again") from error
     if header.get("crc32") != _checksum(arrays, header.get("record", "")):
         raise ValueError(f"{name} is damaged: its checksum does not match; copy it again")
-    return arrays, json.loads(header["record"])
+    return arrays, json.loads(header["record"]) | {"version": int(header["version"])}
 
 # %% ../nbs/04_files.ipynb #c11
 def require_memory(size: float, what: str, remedy: str) -> None:

@@ -17,13 +17,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .core import Array, Columns, Params, Stepper, as_horizon, progress_bar, take
+from .core import Array, Columns, Params, Stepper, as_horizon, progress_bar, stages, take, with_actions
 from .data import Cases, Trajectories, draw_cases
 from .fallback import REASONS, Result, SolverError, solve_each
 from .files import PathLike
 from .metrics import rmse
 from .thresholds import Rule, bound_factor, threshold
-from .trust import SCORES, probe, question
+from .trust import SCORES, call, probe, question
 
 # %% ../nbs/52_gate.ipynb #c5
 @dataclass(eq=False, repr=False)
@@ -32,7 +32,7 @@ class Gate:
 
     model: Stepper
     solver: Stepper | None = None
-    score: str = "default"  # or "paper", for plain step doubling
+    score: str = "default"  # or another of `probe`'s, such as "paper" for plain step doubling
     check_ranges: bool = True  # defer parameters and states that training never saw
     executor: Executor | None = None  # where the solver runs
     rule: Rule | None = field(default=None, init=False)
@@ -63,16 +63,16 @@ class Gate:
         self.rule = rule
         return self
 
-    def run(self, state: ArrayLike, horizon: int, params: Params = None) -> Result:
+    def run(self, state: ArrayLike, horizon: int, params: Params = None, actions: ArrayLike | None = None) -> Result:
         "Answer each case by the model or the solver, and say which, why and how well."
-        result = _run(self, state, horizon, params)
+        result = _run(self, state, horizon, with_actions(params, actions))
         if result.errors:
             warnings.warn(f"the solver failed on cases {list(result.errors)[:10]}; see .errors", stacklevel=2)
         return result
 
-    def advance(self, state: ArrayLike, horizon: int, params: Params = None) -> Array:
+    def advance(self, state: ArrayLike, horizon: int, params: Params = None, actions: ArrayLike | None = None) -> Array:
         "The answers alone. With no way to mark a case, it raises if any has no trustworthy answer."
-        result = _run(self, state, horizon, params)
+        result = _run(self, state, horizon, with_actions(params, actions))
         if result.errors:
             raise SolverError(result)
         if self.solver is None and result.deferred.any():
@@ -158,7 +158,7 @@ def _calibrate(
     seen = defaultdict(list)
     with progress_bar(total, "calibrating", bool(total)) as bar:
         for cases in batches:
-            state, params = question(gate.model, cases.state, cases.params)
+            state, params = question(gate.model, cases.state, cases.horizon, cases.params)
             prediction, score, reason = examine(gate, state, cases.horizon, params)
             errors = rmse(prediction, cases.truth), rmse(state, cases.truth)
             seen[cases.horizon].append(np.stack([np.where(reason > 0, inf, score), *errors]))
@@ -188,7 +188,7 @@ def _leap(gate: Gate, state: Array, horizon: int, params: Columns) -> Result:
         later, score, reason = examine(gate, state, horizon, params)
         reason = np.maximum(reason, _SCORE * (score > limit))
     else:
-        later = state if gate.solver is not None else gate.model.advance(state.copy(), horizon, params or None)
+        later = state if gate.solver is not None else call(gate.model, state, horizon, params)
         later, score, reason = np.array(later), np.full(batch, inf), np.full(batch, _HORIZON)
     with np.errstate(invalid="ignore"):
         bound = np.nan_to_num(np.where(reason > 0, inf, score * gate.factors.get(horizon, inf)), nan=inf, posinf=inf)
@@ -204,23 +204,23 @@ def _leap(gate: Gate, state: Array, horizon: int, params: Columns) -> Result:
 def _run(gate: Gate, state: ArrayLike, horizon: int, params: Params) -> Result:
     _rule(gate)
     horizon = as_horizon(horizon)
-    start, columns = question(gate.model, state, params)
+    start, columns = question(gate.model, state, horizon, params)
     if gate.solver is not None and not hasattr(gate.model, "spec"):
-        question(gate.solver, start, params)
+        question(gate.solver, start, horizon, params)
     usable = [step for step, limit in gate.thresholds.items() if limit > -inf]
     if not usable or horizon <= max(gate.thresholds):
         return replace(_leap(gate, start, horizon, columns), start=start.copy())
     whole, rest = divmod(horizon, max(usable))
     now, leaps, batch = start.copy(), [], len(start)
     errors: dict[int, str] = {}
-    for step in [max(usable)] * whole + [rest] * (rest > 0):
+    for step, during in stages([max(usable)] * whole + [rest] * (rest > 0), columns):
         rows = np.setdiff1d(np.arange(batch), list(errors))
-        leap = _leap(gate, now[rows], step, take(columns, rows))
+        leap = _leap(gate, now[rows], step, take(during, rows))
         now = now.astype(leap.state.dtype, copy=False)
         now[rows], failures = leap.state, {int(rows[case]): message for case, message in leap.errors.items()}
         score, reason, bound = np.full(batch, inf), np.full(batch, "", leap.reason.dtype), np.full(batch, inf)
         score[rows], reason[rows], bound[rows] = leap.score, leap.reason, leap.bound
-        leaps.append(Result(np.empty((batch, 0)), score, reason, bound, failures, step, columns))
+        leaps.append(Result(np.empty((batch, 0)), score, reason, bound, failures, step, during))
         errors |= failures
     scores, reasons, bounds = (
         np.stack([getattr(leap, name) for leap in leaps]) for name in ("score", "reason", "bound")

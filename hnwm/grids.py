@@ -76,6 +76,9 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, periodic: Sequence[
     dims = len(periodic)
     for axis, wraps in enumerate(periodic, 1):
         x = _Wrap.apply(x, axis) if wraps else x
+    if dims == 1:  # a plain matrix product is quicker here
+        x = x if periodic[0] else F.pad(x, (0, 0, 1, 1))
+        return F.linear(torch.cat([x[:, :-2], x[:, 1:-1], x[:, 2:]], -1), weight, bias)
     stencil = weight.view(len(weight), *[3] * dims, -1).movedim(-1, 1)
-    conv = (F.conv1d, F.conv2d, F.conv3d)[dims - 1]
+    conv = F.conv2d if dims == 2 else F.conv3d
     return conv(x.movedim(-1, 1), stencil, bias, padding=[int(not wraps) for wraps in periodic]).movedim(1, -1)

@@ -19,16 +19,20 @@ from .data import Cases, Trajectories
 from .fallback import Result
 from .files import PathLike, restore
 from .gate import Gate
+from .loop import optimise
+from .recipe import Recipe
 from .surrogate import Surrogate, unpack
 from .thresholds import Rule
-from .training import Recipe, optimise, validation_cases
+from .training import validation_cases
+from .trust import call
 
 # %% ../nbs/53_learning.ipynb #c5
 def load_gate(path: PathLike, solver: Stepper | None = None) -> Gate:
     "The gate that `Gate.save` wrote, falling back on `solver`."
     arrays, record = restore(path, "gate")
     saved = record["gate"]
-    gate = Gate(unpack(arrays, record), solver, saved["score"], saved["check_ranges"])
+    score = "doubled" if (record["version"], saved["score"]) == (1, "default") else saved["score"]  # its name then
+    gate = Gate(unpack(arrays, record), solver, score, saved["check_ranges"])
     gate.rule = Rule(**saved["rule"])
     for step, limit, factor in saved["limits"]:
         gate.thresholds[step], gate.factors[step] = float(limit), float(factor)
@@ -66,7 +70,7 @@ def _divide(gate: Gate, results: Sequence[Result], hold: int, seed: int) -> tupl
         params = {name: np.concatenate([result.params[name] for result in some]) for name in some[0].params}
         held = (rng.permutation(len(start)) < min(hold, len(start) // 3)) & ~failed
         if (unknown := held & ~deferred).any():
-            truth[unknown] = gate.solver.advance(start[unknown], horizon, take(params, unknown) or None)
+            truth[unknown] = call(gate.solver, start[unknown], horizon, take(params, unknown))
         for cases, rows in [(labels, deferred & ~held & ~failed), (sample, held)]:
             if rows.any():
                 truths = truth[rows].astype(start.dtype, copy=False)

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from .batches import Batch
-from .core import Array
+from .core import ACTIONS, Array, stretch
 from .grids import to_patches
 from .network import Network
-from .surrogate import Surrogate, encode
+from .surrogate import Surrogate, encode, own_units
 
 # %% ../nbs/38_loss.ipynb #c5
 def root_mean_square(values: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ def root_mean_square(values: Tensor) -> Tensor:
 def _doubt_loss(network: Network, doubt: Tensor, gap: Tensor, amplitude: Tensor) -> Tensor:
     patches = to_patches(gap, network.architecture.patch, network.periodic)
     actual = root_mean_square(patches.reshape(doubt.numel(), -1)).view_as(doubt)
-    actual = (actual / (network.error_unit() * amplitude[:, None])).float()
+    actual = (actual / amplitude[:, None]).float()
     expected, size = doubt.clamp(-20, 20).exp(), root_mean_square(actual) + 1e-6
     overall = nn.functional.smooth_l1_loss(root_mean_square(expected).log(), size.log(), beta=0.5)
     return overall + torch.log1p(root_mean_square(expected - actual) / size).mean()
@@ -51,18 +51,22 @@ class Loss(nn.Module):
         def tensor(array: Array) -> Tensor:
             return torch.from_numpy(array).to(self.weight.device, non_blocking=True)
 
-        def condition(horizon: Array) -> Tensor:
-            return tensor(encode(self.model, np.maximum(horizon, 1), batch.params))
+        def leap(start: Tensor, horizon: Array) -> tuple[Tensor, Tensor]:
+            return self.network(start, tensor(encode(self.model, pace * np.maximum(horizon, 1), params)), tensor(units))
 
-        state, truth, whole = tensor(batch.state), tensor(batch.truth), condition(batch.horizon)
-        direct, doubt = self.network(state, whole)
+        units, pace, params = own_units(self.model.spec, batch.state, batch.params)
+        state, truth = tensor(batch.state), tensor(batch.truth)
+        direct, doubt = leap(state, batch.horizon)
         gap = direct - truth
         loss = self.size(gap)
         if chain or self.consistency:
             first = batch.horizon // 2
-            middle = self.network(state, condition(first))[0]
+            middle = leap(state, first)[0]
             middle = torch.where(tensor(first > 0).view(-1, *[1] * (state.ndim - 1)), middle, state)
-            doubled = self.network(middle, condition(batch.horizon - first))[0]
+            if ACTIONS in params:
+                params = params | {ACTIONS: stretch(params[ACTIONS], np.arange(len(first)), first, self.model.horizon)}
+            doubled = leap(middle, batch.horizon - first)[0]
             loss = self.size(doubled - truth) if chain else loss
             loss = (1 - self.consistency) * loss + self.consistency * self.size(direct - doubled)
-        return loss + _doubt_loss(self.network, doubt, gap.detach(), whole[:, 0]), loss.detach()
+        amplitude = self.network.error_unit(units) * np.sqrt(pace * batch.horizon / self.model.horizon)
+        return loss + _doubt_loss(self.network, doubt, gap.detach(), tensor(amplitude)), loss.detach()

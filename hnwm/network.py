@@ -11,10 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod, sqrt
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .core import Array
 from .grids import convolve, fold, to_cells, to_patches, unfold
 from .spec import Spec
 
@@ -31,7 +33,9 @@ class Architecture:
     embed: int = 32  # width of the layers that read the horizon and the parameters
     second: int = 3  # kernel size of each block's second layer, 1 or 3
     blend: bool = True  # whether a cell may forget its old value
+    squash: bool = True  # compress large inputs; without it, smooth dynamics stay smooth
     magnify: bool = False  # also show each channel through a lens that enlarges values near zero
+    plan: int = 0  # how many steps of actions it reads; `fit` sets it
     blind: bool = False  # hide the physical parameters, as the paper does
 
     def __post_init__(self) -> None:
@@ -133,23 +137,23 @@ class Network(nn.Module):
         if not spec.shape and len(architecture.widths) > 1:
             raise ValueError(f"a vector state takes one level, got widths {architecture.widths}")
         self.architecture, self.periodic, channels = architecture, spec.periodic, len(spec.channels)
-        conditions = 3 + (0 if architecture.blind else len(spec.params))
+        conditions = 3 + (0 if architecture.blind else len(spec.params)) + architecture.plan * len(spec.controls)
         layers, self.heads = _wire(architecture, channels, len(spec.shape), conditions)
         self.layers = nn.ModuleList(layers)
         self.wiring = layers
         for name, value in {"centre": 0.0, "spread": 1.0, "stride": 1.0}.items():
             self.register_buffer(name, torch.full((channels,), value, dtype=torch.float64))
 
-    def error_unit(self) -> Tensor:
-        "The patch's expected RMSE is this, times `condition[:, 0]`, times `exp(doubt)`."
-        return 0.1 * self.stride.square().mean().sqrt()
+    def error_unit(self, units: Array) -> Array:
+        "A patch's expected RMSE is this, times `condition[:, 0]`, times `exp(doubt)`. `units` is `(batch, channel)`."
+        return 0.1 * np.sqrt(np.square(units * self.stride.cpu().numpy()).mean(axis=1))
 
-    def forward(self, state: Tensor, condition: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, state: Tensor, condition: Tensor, units: Tensor | float = 1.0) -> tuple[Tensor, Tensor]:
         space, patch = state.shape[2:], self.architecture.patch
-        centre, spread, stride = (v.to(state.dtype).view(-1, *[1] * len(space)) for v in self.buffers())
+        centre, spread, stride = ((v * units).to(state.dtype)[(..., *[None] * len(space))] for v in self.buffers())
         centred = state - centre
         z = (centred / spread).clamp_(-LARGEST, LARGEST).float()
-        seen = z * z.abs().add_(1).rsqrt_()
+        seen = z * z.abs().add_(1).rsqrt_() if self.architecture.squash else z
         if self.architecture.magnify:
             seen = torch.cat([seen, (state / state.abs().add_(LENS * spread)).mul_(4).sub_(2).float()], 1)
         values = [condition, to_patches(seen, patch, self.periodic)]

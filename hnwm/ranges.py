@@ -28,22 +28,25 @@ class Ranges:
 
     params: dict[str, tuple[float, float]]
     states: Array  # (low or high, summary, channel)
+    pace: float = 1.0  # the fastest case, for a system whose time is scaled
 
     @classmethod
-    def of(cls, summaries: Array, params: Columns) -> Self:
+    def of(cls, summaries: Array, params: Columns, pace: float = 1.0) -> Self:
         ends = {name: (float(column.min()), float(column.max())) for name, column in params.items()}
-        return cls(ends, np.stack([summaries.min(0), summaries.max(0)]))
+        return cls(ends, np.stack([summaries.min(0), summaries.max(0)]), pace)
 
     def __or__(self, other: Self) -> Self:
         "The ranges that cover both."
         params = {name: np.array([*ends, *other.params[name]]) for name, ends in self.params.items()}
-        return self.of(np.concatenate([self.states, other.states]), params)
+        return self.of(np.concatenate([self.states, other.states]), params, max(self.pace, other.pace))
 
     def new_params(self, params: Columns, batch: int) -> Array:
         "Which cases have a parameter more than 1% of its range outside it."
         outside = np.zeros(batch, bool)
         for name, (low, high) in self.params.items():
-            outside |= _beyond(params[name], low, high, 0.01 * (high - low))
+            outside |= _beyond(params[name], low, high, 0.01 * (high - low)).any(
+                axis=tuple(range(1, params[name].ndim))
+            )
         return outside
 
     def new_states(self, state: Array) -> Array:

@@ -14,7 +14,7 @@ from math import prod
 import numpy as np
 
 from .archive import Writer, open_archive
-from .core import Array, Columns, as_columns, as_count, progress_bar, take
+from .core import ACTIONS, Array, Columns, as_columns, as_count, progress_bar, stages, take
 from .data import Trajectories
 from .files import PathLike, require_memory
 from .frames import Frames
@@ -40,10 +40,10 @@ def draw_starts(system: System, split: str, seed: int, rows: Sequence[int]) -> t
 def roll_out(system: System, state: Array, params: Columns, times: Sequence[int] | Array) -> Array:
     "A batch of starts at each of these increasing times, as `(batch, time, channel, *space)`."
     out: Array = np.empty((len(state), len(times), *state.shape[1:]), system.dtype)
-    for index, (time, gap) in enumerate(zip(times, np.diff(times, prepend=0), strict=True)):
-        state = np.asarray(system.advance(state, gap, params)) if gap else state
+    for index, (time, (gap, now)) in enumerate(zip(times, stages(np.diff(times, prepend=0), params), strict=True)):
+        state = np.asarray(system.advance(state, gap, now)) if gap else state
         if not (fine := system.possible(state)).all():
-            where = {name: float(column[~fine][0]) for name, column in params.items()}
+            where = {name: float(column[~fine][0]) for name, column in params.items() if name != ACTIONS}
             raise ValueError(f"the solver gave NaN or an impossible state at frame {time}, with parameters {where}")
         out[:, index] = state
     return out
@@ -64,6 +64,10 @@ class Regenerated(Frames):
 # %% ../nbs/23_simulation.ipynb #c9
 def _job(system: System, split: str, seed: int, rows: range, frames: int) -> tuple[range, Array, Columns]:
     state, params = draw_starts(system, split, seed, rows)
+    if system.controls:  # uniformly random, within their bounds
+        low, high = np.transpose(list(system.controls.values()))
+        rngs = (np.random.default_rng([seed, SPLITS.index(split), row, 1]) for row in rows)
+        params[ACTIONS] = np.stack([rng.uniform(low, high, (frames - 1, len(low))) for rng in rngs])
     return rows, roll_out(system, state, params, range(frames)), params
 
 
@@ -103,6 +107,8 @@ def simulate(
         raise ValueError(f"expected a System, such as hnwm.Euler() or hnwm.from_step(step, start), got {system!r}")
     if split not in SPLITS:
         raise ValueError(f"split must be one of {SPLITS}, got {split!r}")
+    if path is not None and system.controls:
+        raise ValueError("data files do not hold actions; leave out path= to keep these trajectories in memory")
     count, seed = as_count(count, "count", most=10**8), as_count(seed, "seed", 0)
     spec, frames = system.spec, as_count(system.frames if frames is None else frames, "frames", 2, 10**8)
     one = (len(spec.channels), *spec.shape)
@@ -116,13 +122,15 @@ def simulate(
                     writer.append(states, params)
                     bar.update(len(rows))
             return open_archive(path)
-        kept = 1 if system.cheap and start_bytes * frames > IN_MEMORY else frames
+        kept = 1 if system.cheap and not system.controls and start_bytes * frames > IN_MEMORY else frames
         require_memory(start_bytes * kept, f"{count:,} trajectories", "pass path='data.h5' to keep them on disk")
         out: Array = np.empty((count, kept, *one), system.dtype)
         columns = {name: np.empty(count) for name in spec.params}
+        columns |= {ACTIONS: np.empty((count, frames - 1, len(spec.controls)))} if spec.controls else {}
         for rows, states, params in _results(system, split, seed, range(count), kept, executor):
             out[rows.start : rows.stop] = states
             for name, column in params.items():
                 columns[name][rows.start : rows.stop] = column
             bar.update(len(rows))
-    return Trajectories(out if kept > 1 else Regenerated(system, out[:, 0], columns, frames), params=columns, spec=spec)
+    whole, actions = out if kept > 1 else Regenerated(system, out[:, 0], columns, frames), columns.pop(ACTIONS, None)
+    return Trajectories(whole, params=columns, actions=actions, spec=spec)

@@ -12,7 +12,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .core import Array, Columns, Params, Stepper, as_array, as_columns, as_horizon, legs, take
+from hnwm.core import (
+    ACTIONS,
+    Array,
+    Columns,
+    Params,
+    Stepper,
+    as_array,
+    as_columns,
+    as_horizon,
+    legs,
+    stages,
+    take,
+    with_actions,
+)
 from .metrics import case_mean, error_map
 from .parallel import spread, threads
 from .symmetry import Symmetry
@@ -43,7 +56,9 @@ def finite(state: Array) -> Array:
 
 def call(model: Stepper, state: Array, horizon: int, params: Columns) -> Array:
     "`advance` on a copy, with the shape of the answer checked."
-    later = as_array(model.advance(state.copy(), horizon, take(params, np.arange(len(state))) or None), "the result")
+    columns = take(params, np.arange(len(state)))
+    pushes = {ACTIONS: columns.pop(ACTIONS)} if ACTIONS in columns else {}
+    later = as_array(model.advance(state.copy(), horizon, columns or None, **pushes), "the result")
     if later.shape != state.shape:
         raise ValueError(f"{type(model).__name__}.advance must return shape {state.shape}, got {later.shape}")
     return later
@@ -51,26 +66,30 @@ def call(model: Stepper, state: Array, horizon: int, params: Columns) -> Array:
 
 def _plain(model: Stepper, state: Array, horizon: int, params: Columns, path: list[int]) -> Trust:
     direct, doubled = call(model, state, horizon, params), state.copy()
-    for leg in path:
+    for leg, now in stages(path, params):
         if (rows := finite(doubled)).any():
-            doubled[rows] = call(model, doubled[rows], leg, take(params, rows))
+            doubled[rows] = call(model, doubled[rows], leg, take(now, rows))
     with np.errstate(invalid="ignore", over="ignore"):
         gaps = error_map(direct, doubled)
         return Trust(direct, gaps, case_mean(gaps))
 
 # %% ../nbs/40_trust.ipynb #c10
+_FURTHER = 4.0  # half-ranges
+
+
 def signals(
-    model: Any, state: Array, horizon: int, params: Columns, mirror: bool = True, side_by_side: bool = False
+    model: Any, state: Array, horizon: int, params: Columns, doubled: bool = False, side_by_side: bool = False
 ) -> tuple[Array, Array, Array]:
     "A surrogate's direct prediction, its second path, and the RMSE that it expects of itself."
-    move = next((move for move in model.spec.symmetries if mirror and not move.axes), Symmetry())
-    inside = {name: column.clip(*model.ranges.params[name]) for name, column in params.items()}
+    mirror = next((move for move in model.spec.symmetries if not move.axes), None)
+    move, split = mirror or Symmetry(), legs if mirror and not doubled else halves
     paths, expected = [move(state), state], np.zeros(len(state))
 
     def walk(which: slice) -> None:
         for direct in [False, True][which]:
-            for leg in (legs if direct else halves)(horizon, model.horizon):
-                paths[direct], doubt = model.leap(paths[direct], leg, params if direct else inside, doubt=direct)
+            further = 0.0 if direct else -model.reach if doubled else _FURTHER
+            for leg, now in stages((legs if direct else split)(horizon, model.horizon), params):
+                paths[direct], doubt = model.leap(paths[direct], leg, now, direct, further)
                 if direct:
                     expected[:] += doubt
 
@@ -78,29 +97,29 @@ def signals(
     return paths[1], move.undo(paths[0]), expected
 
 # %% ../nbs/40_trust.ipynb #c12
-def _informed(model: Any, state: Array, horizon: int, params: Columns) -> Trust:
+def _informed(model: Any, state: Array, horizon: int, params: Columns, doubled: bool) -> Trust:
     trust = Trust(np.empty_like(state), np.empty_like(state[:, 0]), np.empty(len(state)))
     alone = len(state) == 1 and state.size > 10_000 and not model.device
 
     def some(rows: slice) -> None:
-        direct, doubled, expected = signals(model, state[rows], horizon, take(params, rows), side_by_side=alone)
-        trust.prediction[rows], trust.error_map[rows] = direct, error_map(direct, doubled)
+        direct, second, expected = signals(model, state[rows], horizon, take(params, rows), doubled, alone)
+        trust.prediction[rows], trust.error_map[rows] = direct, error_map(direct, second)
         gap = np.sqrt(case_mean(np.square(trust.error_map[rows])) / state.shape[1])
-        trust.score[rows] = np.cbrt(gap * expected**2)
+        trust.score[rows] = np.cbrt(gap * expected**2) if doubled else np.hypot(gap, expected)
 
     fits_cache = 2**17 * len(state) // max(state.size, 1)
     spread(some, len(state), max(1, len(state) if model.device else min(fits_cache, -(-len(state) // threads()))))
     return trust
 
 # %% ../nbs/40_trust.ipynb #c13
-SCORES = ("default", "paper")
+SCORES = ("default", "doubled", "paper")
 
 
-def question(model: Stepper, state: ArrayLike, params: Params) -> tuple[Array, Columns]:
+def question(model: Stepper, state: ArrayLike, horizon: int, params: Params) -> tuple[Array, Columns]:
     "Checked input for a model, which need not have a `spec`."
     if (spec := getattr(model, "spec", None)) is not None:
         batch = spec.check(state)
-        return batch, as_columns(params, len(batch), spec.params)
+        return batch, spec.columns(params, len(batch), horizon)
     batch = as_array(state, "state")
     if batch.ndim < 2 or not finite(batch).all():
         raise ValueError(
@@ -109,7 +128,10 @@ def question(model: Stepper, state: ArrayLike, params: Params) -> tuple[Array, C
     return batch, as_columns(params, len(batch))
 
 
-def probe(model: Stepper, state: ArrayLike, horizon: int, params: Params = None, score: str = "default") -> Trust:
+def probe(
+    model: Stepper, state: ArrayLike, horizon: int, params: Params = None, score: str = "default",
+    actions: ArrayLike | None = None,
+) -> Trust:  # fmt: skip
     "Predict, and say how far to trust it. `score='paper'` is plain step doubling, which any other model gets too."
     if score not in SCORES:
         raise ValueError(f"score must be one of {SCORES}, got {score!r}")
@@ -117,9 +139,9 @@ def probe(model: Stepper, state: ArrayLike, horizon: int, params: Params = None,
     longest = getattr(model, "horizon", horizon)
     if longest < 2:
         raise ValueError("this model takes single steps only, so it has no second path; train it on longer horizons")
-    batch, columns = question(model, state, params)
-    if score == "default" and hasattr(model, "leap"):
-        trust = _informed(model, batch, horizon, columns)
+    batch, columns = question(model, state, horizon, with_actions(params, actions))
+    if score != "paper" and hasattr(model, "leap"):
+        trust = _informed(model, batch, horizon, columns, score == "doubled")
     else:
         trust = _plain(model, batch, horizon, columns, halves(horizon, longest))
     trust.score[np.isnan(trust.score)] = np.inf

@@ -13,7 +13,7 @@ import numpy as np
 from ..core import Array, Columns
 from ..parallel import kernel, spread
 from ..spec import flat
-from ..symmetry import Symmetry
+from ..symmetry import Scaling, Symmetry
 from .base import System, uniform
 
 # %% ../../nbs/11_balls.ipynb #c5
@@ -133,6 +133,7 @@ class Balls(System):
         Symmetry(negate=(1, 4, 6, 8)),
         Symmetry(negate=(6, 7, 8), channels=(1, 0, 2, 4, 3, 5, 7, 6, 8)),
     )
+    scalings = (Scaling((0, 0, 0, *[0.5] * 6), by="gravity", typical=9.81, rate=0.5),)
     dtype = np.float32
     cheap = True
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core import Array, Columns, Params, as_array, as_columns, as_horizon
+from ..core import ACTIONS, Array, Columns, Params, as_array, as_horizon, with_actions
 from ..spec import Spec
-from ..symmetry import Symmetry
+from ..symmetry import Scaling, Symmetry
 
 # %% ../../nbs/10_system.ipynb #c5
 SPLITS = ("train", "val", "test", "ood_near", "ood_far")
@@ -40,6 +40,8 @@ class System:
     gas: bool = False
     scenes: bool = False
     symmetries: Sequence[Symmetry] = ()
+    scalings: Sequence[Scaling] = ()
+    controls: Mapping[str, tuple[float, float]] = {}  # actions and their bounds; `step` finds them among the parameters
     dtype: type = np.float64
     cheap: bool = False  # safe to call from threads, and quicker to run again than to store
 
@@ -54,20 +56,21 @@ class System:
     def solve(self, state: Array, horizon: int, params: Columns) -> Array:
         "A checked batch, `horizon` steps later. `state` is a copy and may be overwritten."
         for case, now in enumerate(state):
-            values = {name: float(column[case]) for name, column in params.items()}
-            for _ in range(horizon):
+            values = {name: float(column[case]) for name, column in params.items() if name != ACTIONS}
+            for step in range(horizon):
+                if self.controls:
+                    values |= zip(self.controls, params[ACTIONS][case, step].tolist(), strict=True)
                 now = as_array(self.step(now, values), "the result of step")
                 if now.shape != state.shape[1:]:
                     raise ValueError(f"step must return the shape it was given, {state.shape[1:]}, got {now.shape}")
             state[case] = now
         return state
 
-    def advance(self, state: ArrayLike, horizon: int, params: Params = None) -> Array:
-        "Run the solver on a batch `(batch, channel, *space)` for `horizon` steps."
-        batch = self.spec.check(state)
-        return self.solve(
-            batch.astype(self.dtype), as_horizon(horizon), as_columns(params, len(batch), self.spec.params)
-        )
+    def advance(self, state: ArrayLike, horizon: int, params: Params = None, actions: ArrayLike | None = None) -> Array:
+        "Run the solver on `(batch, channel, *space)` for `horizon` steps. `actions` is `(batch, horizon, control)`."
+        batch, horizon = self.spec.check(state), as_horizon(horizon)
+        columns = self.spec.columns(with_actions(params, actions), len(batch), horizon)
+        return self.solve(batch.astype(self.dtype), horizon, columns)
 
     def possible(self, state: Array) -> Array:
         "Which cases of a batch are physically possible. Override it for a rule that `limits` cannot express."
@@ -99,7 +102,8 @@ def _describe(system: System) -> Spec:
     periodic: Any = system.periodic
     return Spec(
         channels, shape, system.dt, system.spacing, periodic, params,
-        dict(system.limits), system.gas, system.scenes, tuple(system.symmetries),
+        dict(system.limits), system.gas, system.scenes, tuple(system.symmetries), tuple(system.scalings),
+        dict(system.controls),
     )  # fmt: skip
 
 # %% ../../nbs/10_system.ipynb #c15

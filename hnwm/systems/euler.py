@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from ..core import Array, Columns, as_count
 from ..parallel import spread
-from ..symmetry import Symmetry
+from ..symmetry import Scaling, Symmetry
 from .base import System, uniform
 from .euler_scheme import march
 from .riemann import GAMMA, Gas, conserved
@@ -90,6 +90,7 @@ class Euler(System):
         Symmetry(flip=(1,), negate=(2,)),
         Symmetry(axes=(1, 0), channels=(0, 2, 1, 3)),
     )
+    scalings = (Scaling((1, 1, 1, 1), by=0), Scaling((0, 1, 1, 2), by=3, typical=2.0, rate=1))
 
     def __init__(self, size: int = 128, order: int = 2, cfl: float = 0.9, dt: float = 0.002) -> None:
         if not 0 < cfl <= 1:
