@@ -2,19 +2,18 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
-SYSTEMS ?= oregonator euler balls
-TABLES ?= 42_accuracy 43_scores 44_design 45_reach 54_promise 55_deferrals 83_speed
+EXPERIMENTS = $(shell $(BIN)/python -c "from hnwm.reproduce import JOBS; print(*{job.notebook for job in JOBS}, sep='|')")
 
-.PHONY: demo test lab export tables
+.PHONY: demo test lab export tables check-tables check-wheel docs
 
 demo: .venv/installed  ## leap, probe and fall back on all three systems
 	$(BIN)/hnwm demo
 
-test: .venv/installed  ## lint, types, export drift, notebooks, pytest
+test: .venv/installed  ## lint, types, export drift, the chapters, pytest
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/python tools/export.py --check
-	OMP_NUM_THREADS=1 MPLBACKEND=agg $(BIN)/nbdev_test --n_workers 2
+	OMP_NUM_THREADS=1 MPLBACKEND=agg $(BIN)/nbdev_test --n_workers 2 --skip_file_re '^[_.]|$(EXPERIMENTS)'
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
 lab: .venv/installed  ## read and run the notebooks
@@ -24,13 +23,21 @@ export: .venv/installed  ## after editing a notebook: rewrite hnwm/ and README.m
 	$(BIN)/nbdev_clean
 	$(BIN)/python tools/export.py
 
-tables: .venv/installed  ## rebuild data/results/ and figures/ at full size
-	mkdir -p data/runs
-	set -e; for table in $(TABLES); do for system in $(SYSTEMS); do \
-		$(BIN)/papermill nbs/$$table.ipynb data/runs/$$table-$$system.ipynb -p system $$system -p scale full -p out .; \
-	done; done
+tables: .venv/installed  ## rebuild data/results/ and figures/, and the pages that quote them
+	$(BIN)/hnwm reproduce
+	$(BIN)/jupyter execute --inplace nbs/index.ipynb nbs/84_results.ipynb nbs/35_surrogate.ipynb
+	$(MAKE) export
+
+check-tables: .venv/installed  ## run every experiment, and compare with the committed tables
+	$(BIN)/hnwm reproduce --check
+
+check-wheel: .venv/installed  ## install from a wheel and from git, outside the checkout
+	tools/check_wheel.sh
+
+docs: .venv/installed  ## build the site in _docs/
+	$(BIN)/python tools/docs.py
 
 .venv/installed: settings.ini setup.py constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,formats,cluster]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,notebooks,formats,cluster,rl]"
 	touch $@

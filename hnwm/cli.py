@@ -63,7 +63,7 @@ _DATA: dict[str, dict[str, Any]] = {
 def _out(what: str, default: str | None = None, required: bool = True) -> dict[str, dict[str, Any]]:
     return {"--out": {"type": Path, "default": default, "required": required and not default, "help": what}}
 
-# %% ../nbs/92_cli.ipynb #c6
+# %% ../nbs/92_cli.ipynb #c7
 COMMANDS: dict[str, tuple[str, str, dict[str, Any]]] = {  # name -> summary, example, arguments
     "demo": ("leap, probe and fall back with the shipped models", "demo euler", {
         "system": {"nargs": "?", "choices": _SHIPPED, "help": "by default all three"},
@@ -94,13 +94,20 @@ COMMANDS: dict[str, tuple[str, str, dict[str, Any]]] = {  # name -> summary, exa
         "--frame": {"type": int, "default": -1, "help": "where to start; by default the last"}, **_SOLVER, **_FORCE}),
     "retrain": ("make a shipped model again from nothing", "retrain balls", {
         "system": {"choices": _SHIPPED}, **_out("default SYSTEM.safetensors", required=False), **_DEVICE, **_FORCE}),
+    "reproduce": ("rebuild the tables and figures; run it again to resume", "reproduce trust --system euler", {
+        "names": {"nargs": "*", "metavar": "TABLE", "help": "by default all"},
+        "--system": {"help": "by default all"},
+        "--scale": {"choices": ["full", "small"], "default": "full", "help": "only full (default) changes the tables"},
+        "--check": {"action": "store_true", "help": "compare with the committed tables, and change nothing"},
+        "--jobs": {"type": int, "help": "notebooks at once; by default one for each core, as memory allows"},
+        "--force": {"action": "store_true", "help": "also run what is current"}}),
     "bench": ("time the solvers, their peers and the shipped models", "bench euler --scale small", {
         "system": {"nargs": "?", "choices": _SHIPPED, "help": "by default all three"},
         "--scale": {"choices": ["full", "small"], "default": "full", "help": "default full"},
         **_out("writes data/results/speed.csv under this folder (default data/scratch)", "data/scratch"), **_SEED}),
 }  # fmt: skip
 
-# %% ../nbs/92_cli.ipynb #c8
+# %% ../nbs/92_cli.ipynb #c9
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}; see {self.prog} --help\n")
@@ -134,6 +141,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         say(error)
         return 2
     except KeyboardInterrupt:
-        say("interrupted" + "; the same command resumes" * (args.command in ("simulate", "fit", "retrain")))
+        say(
+            "interrupted" + "; the same command resumes" * (args.command in ("simulate", "fit", "retrain", "reproduce"))
+        )
         return 130
     return 0

@@ -17,12 +17,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .atlas import strangeness
 from .core import Array, Columns, Params, Stepper, as_horizon, progress_bar, stages, take, with_actions
 from .data import Cases, Trajectories, draw_cases
 from .fallback import REASONS, Result, SolverError, solve_each
 from .files import PathLike
 from .metrics import rmse
-from .thresholds import Rule, bound_factor, threshold
+from .ranges import summarise
+from .thresholds import Rule, bound_factor, strangeness_limit, threshold
 from .trust import SCORES, call, probe, question
 
 # %% ../nbs/52_gate.ipynb #c5
@@ -38,6 +40,7 @@ class Gate:
     rule: Rule | None = field(default=None, init=False)
     thresholds: dict[int, float] = field(default_factory=dict, init=False)  # horizon -> highest score accepted
     factors: dict[int, float] = field(default_factory=dict, init=False)  # horizon -> error bound over score
+    strangest: dict[int, float] = field(default_factory=dict, init=False)  # horizon -> least strangeness deferred
 
     def __post_init__(self) -> None:
         for name, part in {"model": self.model, "solver": self.model if self.solver is None else self.solver}.items():
@@ -59,7 +62,7 @@ class Gate:
 
     def calibrate_on(self, batches: Iterable[Cases], rule: Rule, total: int = 0) -> Self:
         "Calibrate on ready-made cases, which for a promise must be independent. `total` sizes a progress bar."
-        self.thresholds, self.factors = _calibrate(self, batches, rule, total)
+        self.thresholds, self.factors, self.strangest = _calibrate(self, batches, rule, total)
         self.rule = rule
         return self
 
@@ -85,7 +88,7 @@ class Gate:
             raise ValueError(f"only a gate around a Surrogate can be saved, got {type(self.model).__name__}")
         limits = [[step, str(limit), str(self.factors[step])] for step, limit in self.thresholds.items()]
         settings = {"score": self.score, "check_ranges": self.check_ranges, "rule": asdict(_rule(self))}
-        self.model.save(path, gate=settings | {"limits": limits})
+        self.model.save(path, gate=settings | {"limits": limits, "strangest": list(self.strangest.items())})
 
     def __repr__(self) -> str:
         if self.rule is None:
@@ -113,21 +116,28 @@ def _spans(steps: Sequence[int]) -> str:
     return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs) or "none"
 
 
-def _novelty(gate: Gate, state: Array, params: Columns) -> Array:
-    "For each case, the number of the reason why it is outside the training ranges, or 0."
-    if not (gate.check_ranges and hasattr(gate.model, "ranges")):
-        return np.zeros(len(state), int)
-    ranges = gate.model.ranges
-    return np.maximum(_STATE * ranges.new_states(state), _PARAMS * ranges.new_params(params, len(state)))
+def _novelty(gate: Gate, state: Array, params: Columns) -> tuple[Array, Array]:
+    "For each case, the number of the reason why it is outside the training ranges, or 0; and its strangeness."
+    model: Any = gate.model
+    if not (gate.check_ranges and hasattr(model, "ranges")):
+        return np.zeros(len(state), int), np.zeros(len(state))
+    summaries, ranges = summarise(state), model.ranges
+    reason = np.maximum(_STATE * ranges.new_states(summaries), _PARAMS * ranges.new_params(params, len(state)))
+    if model.atlas is None:
+        return reason, np.zeros(len(state))
+    return reason, strangeness(model.atlas, model.landmarks(summaries, params))
 
 
-def examine(gate: Gate, state: Array, horizon: int, params: Columns) -> tuple[Array, Array, Array]:
-    "The prediction, its score, and the number of any reason to defer it that does not depend on the threshold."
-    trust = probe(gate.model, state, horizon, params or None, gate.score)
+def examine(gate: Gate, state: Array, horizon: int, params: Columns) -> tuple[Array, Array, Array, Array]:
+    "The prediction, its score, the number of any reason to defer it that needs no calibration, and its strangeness."
+    trust, (reason, strange) = (
+        probe(gate.model, state, horizon, params or None, gate.score),
+        _novelty(gate, state, params),
+    )
     possible = np.isfinite(trust.score)
     if gate.solver is not None and hasattr(gate.solver, "possible"):
         possible &= gate.solver.possible(trust.prediction)
-    return trust.prediction, trust.score, np.maximum(_IMPOSSIBLE * ~possible, _novelty(gate, state, params))
+    return trust.prediction, trust.score, np.maximum(_IMPOSSIBLE * ~possible, reason), strange
 
 # %% ../nbs/52_gate.ipynb #c9
 def _plan(gate: Gate, val: Trajectories, rule: Rule, horizons: Sequence[int] | None) -> tuple[list[int], int]:
@@ -151,42 +161,46 @@ def _plan(gate: Gate, val: Trajectories, rule: Rule, horizons: Sequence[int] | N
         )
     return steps, 1 if rule.tolerance else int(np.clip(1024 // (len(val) * len(steps)), 1, 16))
 
-
+# %% ../nbs/52_gate.ipynb #c10
 def _calibrate(
     gate: Gate, batches: Iterable[Cases], rule: Rule, total: int
-) -> tuple[dict[int, float], dict[int, float]]:
+) -> tuple[dict[int, float], dict[int, float], dict[int, float]]:
     seen = defaultdict(list)
     with progress_bar(total, "calibrating", bool(total)) as bar:
         for cases in batches:
             state, params = question(gate.model, cases.state, cases.horizon, cases.params)
-            prediction, score, reason = examine(gate, state, cases.horizon, params)
+            prediction, score, reason, strange = examine(gate, state, cases.horizon, params)
             errors = rmse(prediction, cases.truth), rmse(state, cases.truth)
-            seen[cases.horizon].append(np.stack([np.where(reason > 0, inf, score), *errors]))
+            seen[cases.horizon].append(np.stack([np.where(reason > 0, inf, score), *errors, strange]))
             bar.update(len(cases))
     tables = {step: np.concatenate(seen[step], axis=1) for step in sorted(seen)}
-    pooled = np.concatenate(list(tables.values()), axis=1)[1:]
+    pooled = np.concatenate(list(tables.values()), axis=1)[1:3]
     error, still = pooled[:, np.isfinite(pooled[0])].mean(axis=1) if np.isfinite(pooled[0]).any() else (inf, 0)
     if error >= 0.95 * still:
         raise ValueError(
             f"the model is no better than predicting no change (RMSE {error:.3g} against {still:.3g}), so its score "
             "means nothing; train it for longer, and against true trajectories"
         )
-    thresholds, factors = {}, {}
-    for step, (score, error, _) in tables.items():
+    thresholds, factors, strangest = {}, {}, {}
+    for step, (score, error, _, strange) in tables.items():
+        if (limit := strangeness_limit(rule, strange)) < inf:
+            strangest[step], score = limit, np.where(strange < limit, score, inf)
         thresholds[step] = threshold(rule, score, error)
         accepted = np.isfinite(score) & (score <= thresholds[step])
         factors[step] = bound_factor(score[accepted], error[accepted])
     if rule.tolerance and (shut := [step for step, limit in thresholds.items() if limit == -inf]):
         message = f"no threshold keeps this promise at horizons {_spans(shut)}, so there everything goes to the solver"
         warnings.warn(f"{message}; raise tolerance or risk, add trajectories, or train for longer", stacklevel=4)
-    return thresholds, factors
+    return thresholds, factors, strangest
 
-# %% ../nbs/52_gate.ipynb #c11
+# %% ../nbs/52_gate.ipynb #c12
 def _leap(gate: Gate, state: Array, horizon: int, params: Columns) -> Result:
     limit, batch = gate.thresholds.get(horizon), len(state)
     if limit is not None:
-        later, score, reason = examine(gate, state, horizon, params)
-        reason = np.maximum(reason, _SCORE * (score > limit))
+        later, score, reason, strange = examine(gate, state, horizon, params)
+        reason = np.maximum(
+            reason, np.where(strange >= gate.strangest.get(horizon, inf), _STATE, _SCORE * (score > limit))
+        )
     else:
         later = state if gate.solver is not None else call(gate.model, state, horizon, params)
         later, score, reason = np.array(later), np.full(batch, inf), np.full(batch, _HORIZON)
@@ -200,7 +214,7 @@ def _leap(gate: Gate, state: Array, horizon: int, params: Columns) -> Result:
         errors = dict(zip(rows[~fine].tolist(), messages[~fine], strict=True))
     return Result(later, score, np.array(REASONS)[reason], bound, errors, horizon, params)
 
-# %% ../nbs/52_gate.ipynb #c13
+# %% ../nbs/52_gate.ipynb #c14
 def _run(gate: Gate, state: ArrayLike, horizon: int, params: Params) -> Result:
     _rule(gate)
     horizon = as_horizon(horizon)

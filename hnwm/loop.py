@@ -72,10 +72,11 @@ class _Run:
         pairs = {"rmse": (later, truth), "no_change": (state, truth), "change": (later, state)}
         if error < min((old["val_loss"] for old in history), default=inf):
             self.best = copy.deepcopy(model.network.state_dict())
+        row["mse"] = float(np.square(rmse(later, truth)).mean())
         history.append(row | {name: float(rmse(*pair).mean()) for name, pair in pairs.items()})
 
 # %% ../nbs/39a_loop.ipynb #c7
-_VALIDATIONS, _CHECKPOINT_SECONDS = 20, 30
+_CHECKPOINT_SECONDS = 30
 
 
 def optimise(
@@ -108,7 +109,7 @@ def optimise(
             recent += torch.stack([error, torch.ones_like(error)])
             run.step, run.seconds = run.step + 1, _agreed(time.perf_counter() - began, world, device)
             before, used = used, recipe.used(run.step, run.seconds)
-            if due := int(used * _VALIDATIONS) > int(before * _VALIDATIONS):
+            if due := int(used * recipe.validations) > int(before * recipe.validations):
                 run.validate(val, loss, float(recent[0] / recent[1]))
                 recent.zero_()
                 bar.set_postfix_str("RMSE {rmse:.3g}, no change {no_change:.3g}".format(**model.history[-1]), False)

@@ -191,6 +191,8 @@ def choose_architecture(spec: Spec) -> Architecture:
     dims, channels = len(spec.shape), len(spec.channels)
     if not dims:
         return Architecture((128,), (3,), head=128, embed=64, blend=False)
+    if dims == 1 and spec.shape[0] <= 16:  # a few blocks already see all of it
+        return Architecture((48,), (4,), patch=2, head=96)
     patch = 1
     while prod(spec.shape) / patch**dims > (32 if dims == 1 else 1024) and min(spec.shape) >= 2 * patch:
         if channels * (2 * patch) ** dims > 256:

@@ -29,6 +29,8 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 _threads = psutil.cpu_count() or 1
 if hasattr(os, "sched_getaffinity"):
     _threads = len(os.sched_getaffinity(0))
+if "HNWM_THREADS" in os.environ:
+    _threads = as_count(int(os.environ["HNWM_THREADS"]), "HNWM_THREADS", most=4096)
 
 
 def threads(count: int | None = None) -> int:

@@ -49,11 +49,11 @@ class Ranges:
             )
         return outside
 
-    def new_states(self, state: Array) -> Array:
+    def new_states(self, summaries: Array) -> Array:
         "Which cases have a summary more than 10% of its range outside it, and 1% of its channel's whole range."
         low, high = self.states
         margin = 0.1 * (high - low) + 0.01 * (high[2] - low[0])
-        return _beyond(summarise(state), low, high, margin).max(axis=(1, 2))
+        return _beyond(summaries, low, high, margin).max(axis=(1, 2))
 
 
 def _beyond(values: Array, low: Array | float, high: Array | float, margin: Array | float) -> Array:

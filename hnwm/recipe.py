@@ -37,6 +37,7 @@ class Recipe:
     reach: float = 1.0  # how many half-ranges to follow a parameter beyond its training range
     chained: float = 0.0  # share of steps that supervise two half leaps
     consistency: float = 0.0  # weight of the self-consistency loss
+    validations: int = 20  # how many times to validate, evenly through the budget
     keep_best: bool = True  # return the best validated weights, in place of the last
     memory: float = 2e9  # bytes of lazy data held at once
     reuse: int = 128  # cases drawn from each lazy trajectory before it is swapped out
@@ -46,7 +47,7 @@ class Recipe:
             raise ValueError("give one budget, minutes or steps, not both")
         if self.minutes is not None and not 0 < self.minutes < inf:
             raise ValueError(f"minutes must be a positive number, got {self.minutes}")
-        for name, least in {"steps": 1, "batch": 1, "seed": 0, "reuse": 1}.items():
+        for name, least in {"steps": 1, "batch": 1, "seed": 0, "reuse": 1, "validations": 1}.items():
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, as_count(getattr(self, name), name, least))
 

@@ -5,7 +5,7 @@ permissions:
 jobs:
   tables:
     runs-on: ubuntu-latest
-    timeout-minutes: 180
+    timeout-minutes: 330
     env:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # torch without CUDA
     steps:
@@ -13,6 +13,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - run: make .venv/installed
+      - run: .venv/bin/pip install --constraint constraints.txt --editable ".[bench]" # the speed table's peers
       - run: make tables
       - uses: actions/upload-artifact@v4
         with:

@@ -8,7 +8,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
     env:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # torch without CUDA
     steps:
@@ -18,5 +18,4 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
-      - run: make test
-      - run: make demo
+      - run: .ci/run

@@ -129,12 +129,15 @@ def learn_policy(world: Dream | str, steps: int, seed: int = 0, envs: int = 50, 
         _Batched(world, envs, seed) if isinstance(world, Dream) else sb3.common.env_util.make_vec_env(world, envs, seed)
     )
     defaults = {
-        "n_steps": 40,
+        "n_steps": 20,
+        "gae_lambda": 0.9,
         "batch_size": 250,
         "n_epochs": 5,
-        "gamma": 0.9,
+        "gamma": 0.95,
+        "use_sde": True,
+        "sde_sample_freq": 4,
         "learning_rate": lambda left: 3e-3 * left,
     }
-    scaled = sb3.common.vec_env.VecNormalize(env, norm_obs=False, gamma=0.9)
+    scaled = sb3.common.vec_env.VecNormalize(env, norm_obs=False, gamma=0.95)
     agent = sb3.PPO("MlpPolicy", scaled, seed=seed, device="cpu", **defaults | settings).learn(steps)
     return lambda state, step: agent.predict(state, deterministic=True)[0]

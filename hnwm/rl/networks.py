@@ -29,7 +29,7 @@ class Setup:
 
     weights: int = 1500  # the least number of trainable weights, not counting synapses that the wiring leaves out
     increments: bool = True  # predict the change of state, in place of the next state
-    normalise: bool = True  # scale inputs and targets to unit spread
+    normalise: bool = True  # give the targets a scale of their own; otherwise everything is scaled by the states' range
     readout: bool = True  # give an NCP a linear output layer
     window: int = 0  # rebuild the memory from this many frames at every step; 0 carries it on
 
@@ -92,8 +92,20 @@ class Neural(WorldModel):
         self.ages = max(setup.window, 1) if self.cell.memory else 1
         self.memory = self.ages * self.cell.memory
         targets = later - setup.increments * inputs[:, : later.shape[1]]
-        scales = [(x.mean(0), x.std(0) + 1e-12) if setup.normalise else (0.0, 1.0) for x in (inputs, targets)]
-        (self.centre, self.spread), (self.drift, self.stride) = scales
+        if setup.normalise:
+            self.centre, self.spread, self.drift, self.stride = (
+                inputs.mean(0),
+                inputs.std(0),
+                targets.mean(0),
+                targets.std(0),
+            )
+        else:
+            self.centre, self.spread = (inputs.max(0) + inputs.min(0)) / 2, np.ptp(inputs, axis=0) / 2
+            self.drift, self.stride = (
+                self.centre[: later.shape[1]] * (not setup.increments),
+                self.spread[: later.shape[1]],
+            )
+        self.spread, self.stride = self.spread + 1e-12, self.stride + 1e-12
 
     def inputs(self, state: Array, action: Array) -> Tensor:
         return torch.from_numpy((np.concatenate([state, action], -1) - self.centre) / self.spread).float()

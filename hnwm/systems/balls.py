@@ -146,6 +146,10 @@ class Balls(System):
         restitution, gravity = _BANDS.get(split, _BANDS["train"])
         return state, {"restitution": uniform(rng, *restitution), "gravity": uniform(rng, *gravity)}
 
+    def invariants(self, state: Array, params: Columns) -> Array:
+        "What flight conserves, as `(batch, quantity)`: here the energy, which only a bounce changes."
+        return (np.square(state[:, 3:6]).sum(axis=1) / 2 + params["gravity"] * state[:, 2])[:, None]
+
     def solve(self, state: Array, horizon: int, params: Columns) -> Array:
         time, restitution, gravity = horizon * self.dt, params["restitution"], params["gravity"]
         balls, walls = flat(state), self.spec.bounds(state.dtype)

@@ -108,6 +108,10 @@ class Euler(System):
         "`'blast'` or `'quadrants'` for each of a batch of starts (frame 0). Only a blast starts at rest."
         return np.where(self.spec.check(state)[:, 1:3].any(axis=(1, 2, 3)), "quadrants", "blast")
 
+    def halved(self) -> "Euler":
+        "The same physics on half the grid."
+        return Euler(self.size // 2, self.order, self.cfl, self.dt)
+
     def solve(self, state: Array, horizon: int, params: Columns) -> Array:
         spread(lambda rows: _solve(self, state[rows.start], horizon, rows.start), len(state))
         return state

@@ -167,6 +167,10 @@ class Oregonator(System):
             return _pattern(rng, self.size, front=kind < 0.5), params
         return self.advance(rng.uniform(0, 0.5, (1, 2, *self.shape)), 200, params)[0], params
 
+    def halved(self) -> "Oregonator":
+        "The same physics on half the grid."
+        return Oregonator(self.size // 2, self.length, self.substeps, self.dt)
+
     def solve(self, state: Array, horizon: int, params: Columns) -> Array:
         step, fields = self.dt / self.substeps, flat(state)
         _check(state, step, params["eps"], params["f"])

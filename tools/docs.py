@@ -1,0 +1,117 @@
+"""Build the site in _docs/: nbdev prepares the notebooks, quarto renders them, and every link is then checked.
+
+nbdev's own `nbdev_docs` would hide each exported cell behind its signature. Here the code is the text of the book, so
+only some of its processors run. The pages show the outputs saved in the notebooks.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import nbformat
+import yaml
+from execnb.nbio import write_nb
+from nbdev import processors
+from nbdev.frontmatter import FrontmatterProc
+from nbdev.process import NBProcessor
+
+ROOT = Path(__file__).parents[1]
+WORK, SITE = ROOT / "_proc", ROOT / "_docs"
+PARTS = {  # title -> the notebooks in it, in order; each goes to the first part that matches
+    "Results": ["84_*", "98_*"],
+    "How to": ["90_*", "93*", "94_*", "85_*", "86_*"],
+    "Foundations": ["0*"],
+    "Solvers": ["1*"],
+    "Data": ["2*"],
+    "The surrogate": ["3*"],
+    "Trust": ["4*"],
+    "The gate": ["5*"],
+    "Other signals": ["6*"],
+    "World models": ["7*"],
+    "Speed": ["8*", "95_*"],
+    "Reference": ["96_*", "97_*", "9*"],
+}
+
+
+def prepare(path: Path) -> None:
+    """Copy a notebook to the working folder, with links that work there and each widget as its still picture."""
+    notebook = nbformat.read(path, 4)
+    for cell in notebook.cells:
+        cell.source = re.sub(r"#\| export\n|\n- skip_exec: true", "", cell.source).replace("](../", "](")
+        for output in cell.get("outputs", []):
+            output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
+    notebook.cells = [cell for cell in notebook.cells if not cell.source.startswith("#| default_exp")]
+    nbformat.write(notebook, WORK / path.name)
+    steps = [FrontmatterProc, processors.populate_language, processors.strip_ansi, processors.clean_magics]
+    processor = NBProcessor(WORK / path.name, [*steps, processors.hide_], rm_directives=False)
+    processor.process()
+    write_nb(processor.nb, WORK / path.name)
+
+
+def configuration() -> dict:
+    sidebar, placed = [{"href": "index.ipynb", "text": "Overview"}], set()
+    for title, patterns in PARTS.items():
+        names = dict.fromkeys(path.name for pattern in patterns for path in sorted(WORK.glob(f"{pattern}.ipynb")))
+        sidebar.append({"section": title, "contents": [name for name in names if name not in placed]})
+        placed |= set(names)
+    sidebar[-1]["contents"] += ["CONTRIBUTING.md", "CHANGELOG.md"]
+    website = {"title": "hnwm", "search": True, "page-navigation": True}
+    html = {"theme": "cosmo", "toc": True, "html-math-method": "mathml", "grid": {"body-width": "1000px"}}
+    return {
+        "project": {"type": "website", "resources": ["CITATION.cff"]},
+        "website": website | {"sidebar": {"style": "docked", "collapse-level": 1, "contents": sidebar}},
+        "format": {"html": html | {"css": "style.css"}},
+        "execute": {"enabled": False},
+    }
+
+
+class Page(HTMLParser):
+    """The links and the anchors of an HTML file."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.links, self.anchors = [], {""}
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self.links += [value for name, value in attrs if name in ("href", "src") and value]
+        self.anchors |= {value for name, value in attrs if name == "id"}
+
+
+def broken_links() -> list[str]:
+    pages, broken = {path.resolve(): Page(path) for path in SITE.glob("*.html")}, []
+    for path, page in pages.items():
+        for link in (url for url in map(urlsplit, page.links) if not url.scheme):
+            target = (SITE / unquote(link.path)).resolve() if link.path else path
+            if not target.exists() or (target in pages and unquote(link.fragment) not in pages[target].anchors):
+                broken.append(f"{path.name}: {link.geturl()}")
+    return broken
+
+
+def main() -> None:
+    if not shutil.which("quarto"):
+        sys.exit(
+            "The site needs quarto on the path. Get it from https://quarto.org/docs/get-started/, or run:\n"
+            "  micromamba create -y -n quarto -c conda-forge quarto=1.9.38 && micromamba run -n quarto make docs"
+        )
+    for folder in (WORK, SITE):
+        shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(ROOT / "figures", WORK / "figures")
+    for name in ("CONTRIBUTING.md", "CHANGELOG.md", "CITATION.cff", "tools/style.css"):
+        shutil.copy(ROOT / name, WORK)
+    for path in sorted((ROOT / "nbs").glob("*.ipynb")):
+        prepare(path)
+    (WORK / "_quarto.yml").write_text(yaml.safe_dump(configuration()), encoding="utf-8")
+    subprocess.run(["quarto", "render"], cwd=WORK, check=True)
+    (WORK / "_site").rename(SITE)
+    if broken := broken_links():
+        sys.exit("broken links:\n  " + "\n  ".join(broken))
+    print("built _docs/; read it with: python -m http.server --directory _docs --bind 127.0.0.1")
+
+
+if __name__ == "__main__":
+    main()
