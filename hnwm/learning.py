@@ -53,7 +53,7 @@ def fine_tune(
     began, old = time.perf_counter(), model.recipe
     model.spec.require(replay.spec, ("model", "replay data"))
     defaults = {name: old[name] for name in ("horizons", "batch", "physical", "weight_decay", "reuse")}
-    defaults |= {"learning_rate": old["learning_rate"] / 4, "keep_best": False, "validations": 4}
+    defaults |= {"learning_rate": old["learning_rate"] / 8, "keep_best": False, "validations": 4}
     recipe = Recipe(**defaults | settings)
     assert recipe.horizons and recipe.batch
     batches = Batches(replay, recipe.horizons, max(recipe.batch, 2), recipe.seed, recipe.memory, recipe.reuse, labels)

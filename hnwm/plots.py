@@ -95,10 +95,10 @@ COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#0
 _LINES = [(colour, style) for style in ("-", "--") for colour in COLOURS]
 
 
-def row_of_panels(titles: Sequence[str], xlabel: str = "", ylabel: str = "", **shared: Any) -> tuple[Figure, Any]:
+def row_of_panels(titles: Sequence[str], xlabel: str = "", ylabel: str = "", sharey: bool = True) -> tuple[Figure, Any]:
     "A figure with a labelled panel for each title."
     figure = Figure(figsize=(2.2 + 2.9 * len(titles), 3.1), dpi=72, layout="constrained")
-    panels = figure.subplots(1, len(titles), squeeze=False, **{"sharey": True} | shared)[0]
+    panels = figure.subplots(1, len(titles), squeeze=False, sharey=sharey)[0]
     for panel, title in zip(panels, titles, strict=True):
         panel.set(title=title, xlabel=xlabel)
         panel.set_prop_cycle(color=[line[0] for line in _LINES], linestyle=[line[1] for line in _LINES])

@@ -33,7 +33,13 @@ def network(kind: str, setup: Setup, times: int = 1, **settings: Any) -> Maker:
 def surrogate(width: int, blocks: int, times: int = 1, **settings: Any) -> Maker:
     "Our multi-horizon network. It leaps up to 4 steps with actions, and 64 without."
     shape = Architecture((width,), (blocks,), head=width, embed=width // 2, blend=False, squash=False)
-    fixed = {"architecture": shape, "batch": 192, "weight_decay": 0.0, "validations": 1, "progress": False} | settings
+    fixed: dict[str, Any] = {
+        "architecture": shape,
+        "batch": 192,
+        "weight_decay": 0.0,
+        "validations": 1,
+        "progress": False,
+    } | settings
 
     def make(data: Trajectories, seed: int, steps: int, rate: float) -> WorldModel:
         horizons = range(1, 5 if data.spec.controls else 65)

@@ -55,7 +55,7 @@ class Dream:
 
     def __post_init__(self) -> None:
         self.starts, self.steps, self.endings = transitions(self.data)[1], 0, 0
-        low, high = np.float32(list(self.model.spec.controls.values())).T  # type: ignore[arg-type, misc]
+        low, high = np.array(list(self.model.spec.controls.values()), np.float32).T
         self.spaces = gymnasium.spaces.Box(*self.model.spec.bounds(np.float32)), gymnasium.spaces.Box(low, high)
         if self.doubt:
             real = next(draw_cases(self.data, [2], repeats=200, memory=np.inf))
@@ -128,7 +128,7 @@ def learn_policy(world: Dream | str, steps: int, seed: int = 0, envs: int = 50, 
     env = (
         _Batched(world, envs, seed) if isinstance(world, Dream) else sb3.common.env_util.make_vec_env(world, envs, seed)
     )
-    defaults = {
+    defaults: dict[str, Any] = {
         "n_steps": 20,
         "gae_lambda": 0.9,
         "batch_size": 250,
