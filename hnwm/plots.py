@@ -117,7 +117,11 @@ def curves(
             [line] = panel.plot(at := rows[x].astype(float), rows["value"], marker="o", ms=3, label=method)
             if "low" in rows:
                 panel.fill_between(at, rows["low"], rows["high"], color=line.get_color(), alpha=0.15, lw=0)
+    for panel in panels:
         panel.set(**scales)
+        if panel.get_xscale() == "log":
+            panel.set_xscale("log", base=2)
+            panel.xaxis.set_major_formatter("{x:g}")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.suptitle(", ".join(table["system"].unique()), parse_math=False)
     return figure
