@@ -39,7 +39,8 @@ def save_csv(table: pd.DataFrame, path: Path) -> None:
 
 def scratch(out: PathLike) -> Path:
     "The folder `out`, unless it is a checkout."
-    if ((folder := repository() / out) / "hnwm" / "weights").is_dir():
+    folder = repository() / out
+    if (folder / "settings.ini").exists() and (folder / "nbs").is_dir():
         raise ValueError(f"out={str(out)!r} holds the committed tables; name another folder, or run `hnwm reproduce`")
     return folder
 

@@ -16,7 +16,6 @@ ROOT = Path(__file__).parents[1]
 def clone(tmp_path, monkeypatch):
     for folder in ("nbs", "data/results"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    (tmp_path / "hnwm/weights").mkdir(parents=True)
     (tmp_path / "settings.ini").touch()
     monkeypatch.chdir(tmp_path)
     return tmp_path
