@@ -196,7 +196,7 @@ def _calibrate(
 # %% ../nbs/52_gate.ipynb #c12
 def _leap(gate: Gate, state: Array, horizon: int, params: Columns) -> Result:
     limit, batch = gate.thresholds.get(horizon), len(state)
-    if limit is not None:
+    if limit is not None and (limit > -inf or gate.solver is None):
         later, score, reason, strange = examine(gate, state, horizon, params)
         reason = np.maximum(
             reason, np.where(strange >= gate.strangest.get(horizon, inf), _STATE, _SCORE * (score > limit))
