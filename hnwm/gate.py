@@ -25,7 +25,7 @@ from .files import PathLike
 from .metrics import rmse
 from .ranges import summarise
 from .thresholds import Rule, bound_factor, strangeness_limit, threshold
-from .trust import SCORES, call, probe, question
+from .trust import SCORES, Trust, call, probe, question
 
 # %% ../nbs/52_gate.ipynb #c5
 @dataclass(eq=False, repr=False)
@@ -38,8 +38,8 @@ class Gate:
     check_ranges: bool = True  # defer parameters and states that training never saw
     executor: Executor | None = None  # where the solver runs
     rule: Rule | None = field(default=None, init=False)
-    thresholds: dict[int, float] = field(default_factory=dict, init=False)  # horizon -> highest score accepted
-    factors: dict[int, float] = field(default_factory=dict, init=False)  # horizon -> error bound over score
+    thresholds: dict[int, float] = field(default_factory=dict, init=False)  # horizon -> highest reading accepted
+    factors: dict[int, float] = field(default_factory=dict, init=False)  # horizon -> error bound over estimate
     strangest: dict[int, float] = field(default_factory=dict, init=False)  # horizon -> least strangeness deferred
 
     def __post_init__(self) -> None:
@@ -128,16 +128,18 @@ def _novelty(gate: Gate, state: Array, params: Columns) -> tuple[Array, Array]:
     return reason, strangeness(model.atlas, model.landmarks(summaries, params))
 
 
-def examine(gate: Gate, state: Array, horizon: int, params: Columns) -> tuple[Array, Array, Array, Array]:
-    "The prediction, its score, the number of any reason to defer it that needs no calibration, and its strangeness."
-    trust, (reason, strange) = (
-        probe(gate.model, state, horizon, params or None, gate.score),
-        _novelty(gate, state, params),
-    )
+def examine(gate: Gate, state: Array, horizon: int, params: Columns) -> tuple[Trust, Array, Array]:
+    "The probe; and for each case the number of any reason to defer it that needs no calibration, and its strangeness."
+    trust = probe(gate.model, state, horizon, params or None, gate.score)
+    reason, strange = _novelty(gate, state, params)
     possible = np.isfinite(trust.score)
     if gate.solver is not None and hasattr(gate.solver, "possible"):
         possible &= gate.solver.possible(trust.prediction)
-    return trust.prediction, trust.score, np.maximum(_IMPOSSIBLE * ~possible, reason), strange
+    return trust, np.maximum(_IMPOSSIBLE * ~possible, reason), strange
+
+
+def _reading(rule: Rule, trust: Trust) -> Array:
+    return trust.estimate if rule.tolerance else trust.score
 
 # %% ../nbs/52_gate.ipynb #c9
 def _plan(gate: Gate, val: Trajectories, rule: Rule, horizons: Sequence[int] | None) -> tuple[list[int], int]:
@@ -169,9 +171,10 @@ def _calibrate(
     with progress_bar(total, "calibrating", bool(total)) as bar:
         for cases in batches:
             state, params = question(gate.model, cases.state, cases.horizon, cases.params)
-            prediction, score, reason, strange = examine(gate, state, cases.horizon, params)
-            errors = rmse(prediction, cases.truth), rmse(state, cases.truth)
-            seen[cases.horizon].append(np.stack([np.where(reason > 0, inf, score), *errors, strange]))
+            trust, reason, strange = examine(gate, state, cases.horizon, params)
+            errors = rmse(trust.prediction, cases.truth), rmse(state, cases.truth)
+            score = np.where(reason > 0, inf, _reading(rule, trust))
+            seen[cases.horizon].append(np.stack([score, *errors, strange, trust.estimate]))
             bar.update(len(cases))
     tables = {step: np.concatenate(seen[step], axis=1) for step in sorted(seen)}
     pooled = np.concatenate(list(tables.values()), axis=1)[1:3]
@@ -182,12 +185,12 @@ def _calibrate(
             "means nothing; train it for longer, and against true trajectories"
         )
     thresholds, factors, strangest = {}, {}, {}
-    for step, (score, error, _, strange) in tables.items():
+    for step, (score, error, _, strange, estimate) in tables.items():
         if (limit := strangeness_limit(rule, strange)) < inf:
             strangest[step], score = limit, np.where(strange < limit, score, inf)
         thresholds[step] = threshold(rule, score, error)
         accepted = np.isfinite(score) & (score <= thresholds[step])
-        factors[step] = bound_factor(score[accepted], error[accepted])
+        factors[step] = bound_factor(estimate[accepted], error[accepted])
     if rule.tolerance and (shut := [step for step, limit in thresholds.items() if limit == -inf]):
         message = f"no threshold keeps this promise at horizons {_spans(shut)}, so there everything goes to the solver"
         warnings.warn(f"{message}; raise tolerance or risk, add trajectories, or train for longer", stacklevel=4)
@@ -197,15 +200,16 @@ def _calibrate(
 def _leap(gate: Gate, state: Array, horizon: int, params: Columns) -> Result:
     limit, batch = gate.thresholds.get(horizon), len(state)
     if limit is not None and (limit > -inf or gate.solver is None):
-        later, score, reason, strange = examine(gate, state, horizon, params)
-        reason = np.maximum(
-            reason, np.where(strange >= gate.strangest.get(horizon, inf), _STATE, _SCORE * (score > limit))
-        )
+        trust, reason, strange = examine(gate, state, horizon, params)
+        high, unusual = _reading(_rule(gate), trust) > limit, strange >= gate.strangest.get(horizon, inf)
+        later, score = trust.prediction, trust.score
+        reason = np.maximum(reason, np.where(unusual, _STATE, _SCORE * high))
+        with np.errstate(invalid="ignore"):
+            bound = trust.estimate * gate.factors[horizon]
+        bound[(reason > 0) | np.isnan(bound)] = inf
     else:
         later = state if gate.solver is not None else call(gate.model, state, horizon, params)
-        later, score, reason = np.array(later), np.full(batch, inf), np.full(batch, _HORIZON)
-    with np.errstate(invalid="ignore"):
-        bound = np.nan_to_num(np.where(reason > 0, inf, score * gate.factors.get(horizon, inf)), nan=inf, posinf=inf)
+        later, (score, bound), reason = np.array(later), np.full((2, batch), inf), np.full(batch, _HORIZON)
     rows, errors = np.flatnonzero(reason), {}
     if gate.solver is not None and len(rows):
         solved, messages = solve_each(gate.solver, state[rows], horizon, take(params, rows), gate.executor)

@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 from .core import ACTIONS, Array, Columns, Params, as_count, as_horizon, legs, stages, stretch, with_actions
 from .engine import Engine
 from .files import PathLike, restore, store
-from .metrics import power_mean
+from .metrics import mean_and_rms
 from .network import Architecture, Network
 from .parallel import spread
 from .ranges import Ranges, confine, fences
@@ -83,9 +83,9 @@ class Surrogate:
         return batch
 
     def leap(
-        self, state: Array, horizon: int, params: Columns, doubt: float = 0, further: float = 0.0
+        self, state: Array, horizon: int, params: Columns, doubt: bool = False, further: float = 0.0
     ) -> tuple[Array, Array]:
-        "One leap on checked input, and the error that it expects, as a `power_mean` of order `doubt` unless that is 0."
+        "One leap on checked input, however long. With `doubt`, also the `mean_and_rms` of the error that it expects."
         if state.ndim > 2 + len(self.spec.shape):
             return _leap_scene(self, state, horizon, params, doubt, further)
         units, pace, typical = own_units(self.spec, state, params)
@@ -139,9 +139,9 @@ class Surrogate:
         return _describe(self)
 
 # %% ../nbs/35_surrogate.ipynb #c9
-def _leap(model: Surrogate, state: Array, condition: Array, units: Array, doubt: float) -> tuple[Array, Array]:
+def _leap(model: Surrogate, state: Array, condition: Array, units: Array, doubt: bool) -> tuple[Array, Array]:
     engine, before, limits = model.engine, flat(state), model._fences[state.dtype]
-    later, doubts = np.empty_like(before), np.empty((len(state), engine.positions * bool(doubt)), np.float32)
+    later, doubts = np.empty_like(before), np.empty((len(state), engine.positions * doubt), np.float32)
 
     def fast(rows: slice) -> None:
         for first in range(rows.start, rows.stop, engine.group):
@@ -163,12 +163,12 @@ def _leap(model: Surrogate, state: Array, condition: Array, units: Array, doubt:
         confine(later, before, limits, model.spec.gas)
     if not doubt:
         return later.reshape(state.shape), doubts
-    expected = power_mean(np.exp(np.minimum(doubts, 20)), doubt)
-    return later.reshape(state.shape), model.network.error_unit(units) * condition[:, 0] * expected
+    unit = model.network.error_unit(units) * condition[:, 0]
+    return later.reshape(state.shape), unit[:, None] * mean_and_rms(np.exp(np.minimum(doubts, 20)))
 
 
 def _leap_scene(
-    model: Surrogate, state: Array, horizon: int, params: Columns, doubt: float, further: float
+    model: Surrogate, state: Array, horizon: int, params: Columns, doubt: bool, further: float
 ) -> tuple[Array, Array]:
     batch, channels, bodies = state.shape
     singles = np.ascontiguousarray(state.swapaxes(1, 2)).reshape(-1, channels)
@@ -176,7 +176,7 @@ def _leap_scene(
         singles, horizon, {name: c.repeat(bodies, 0) for name, c in params.items()}, doubt, further
     )
     later = np.ascontiguousarray(later.reshape(batch, bodies, channels).swapaxes(1, 2))
-    return later, power_mean(expected.reshape(batch, bodies), doubt) if doubt else expected
+    return later, mean_and_rms(expected[:, 0].reshape(batch, bodies)) if doubt else expected
 
 
 def _describe(model: Surrogate) -> str:

@@ -26,7 +26,7 @@ from hnwm.core import (
     take,
     with_actions,
 )
-from .metrics import case_mean, error_map, power_mean
+from .metrics import case_mean, error_map, mean_and_rms
 from .parallel import spread, threads
 from .symmetry import Symmetry
 
@@ -38,6 +38,7 @@ class Trust:
     prediction: Array  # (batch, channel, *space): the same as `model.advance`
     error_map: Array  # (batch, *space): the distance between the two paths in each cell
     score: Array  # (batch,): higher is less trustworthy; infinite if either path is not finite
+    estimate: Array  # (batch,): the RMSE that the default score expects; for any other, the score again
 
     def __repr__(self) -> str:
         span = f", scores {self.score.min():.3g} to {self.score.max():.3g}" if len(self.score) else ""
@@ -71,11 +72,10 @@ def _plain(model: Stepper, state: Array, horizon: int, params: Columns, path: li
             doubled[rows] = call(model, doubled[rows], leg, take(now, rows))
     with np.errstate(invalid="ignore", over="ignore"):
         gaps = error_map(direct, doubled)
-        return Trust(direct, gaps, case_mean(gaps))
+        return Trust(direct, gaps, score := case_mean(gaps), score)
 
 # %% ../nbs/40_trust.ipynb #c10
 _FURTHER = 4.0  # half-ranges
-_ORDERS = {False: 1.25, True: 2}  # of the mean over cells, by whether the score is "doubled"
 
 
 def signals(
@@ -84,13 +84,13 @@ def signals(
     "A surrogate's direct prediction, its second path, and the error that it expects of itself."
     mirror = next((move for move in model.spec.symmetries if not move.axes), None)
     move, split = mirror or Symmetry(), legs if mirror and not doubled else halves
-    paths, expected = [move(state), state], np.zeros(len(state))
+    paths, expected = [move(state), state], np.zeros((len(state), 2))
 
     def walk(which: slice) -> None:
         for direct in [False, True][which]:
             further = 0.0 if direct else -model.reach if doubled else _FURTHER
             for leg, now in stages((legs if direct else split)(horizon, model.horizon), params):
-                paths[direct], doubt = model.leap(paths[direct], leg, now, direct * _ORDERS[doubled], further)
+                paths[direct], doubt = model.leap(paths[direct], leg, now, direct, further)
                 if direct:
                     expected[:] += doubt
 
@@ -98,20 +98,23 @@ def signals(
     return paths[1], move.undo(paths[0]), expected
 
 # %% ../nbs/40_trust.ipynb #c12
-def joined(gaps: Array, channels: int, expected: Array, doubled: bool = False) -> Array:
-    "The score of each case, from the map of the gap between the paths and the error that the network expects."
-    gap = power_mean(gaps, _ORDERS[doubled]) / np.sqrt(channels)
-    return np.cbrt(gap * expected**2) if doubled else np.hypot(gap, expected)
+def joined(gaps: Array, channels: int, expected: Array, doubled: bool = False) -> tuple[Array, Array]:
+    "Each case's score and estimate, from the map of the gap between the paths and the error that the network expects."
+    gap = mean_and_rms(gaps) / np.sqrt(channels)
+    if doubled:
+        return (both := np.cbrt(gap * expected**2)[:, 1]), both
+    mean, rms = np.hypot(gap, expected).T
+    return mean * np.sqrt(channels), rms
 
 
 def _informed(model: Any, state: Array, horizon: int, params: Columns, doubled: bool) -> Trust:
-    trust = Trust(np.empty_like(state), np.empty_like(state[:, 0]), np.empty(len(state)))
+    trust = Trust(np.empty_like(state), np.empty_like(state[:, 0]), *np.empty((2, len(state))))
     alone = len(state) == 1 and state.size > 10_000 and not model.device
 
     def some(rows: slice) -> None:
         direct, second, expected = signals(model, state[rows], horizon, take(params, rows), doubled, alone)
         trust.prediction[rows], trust.error_map[rows] = direct, error_map(direct, second)
-        trust.score[rows] = joined(trust.error_map[rows], state.shape[1], expected, doubled)
+        trust.score[rows], trust.estimate[rows] = joined(trust.error_map[rows], state.shape[1], expected, doubled)
 
     fits_cache = 2**17 * len(state) // max(state.size, 1)
     spread(some, len(state), max(1, len(state) if model.device else min(fits_cache, -(-len(state) // threads()))))
@@ -150,5 +153,6 @@ def probe(
         trust = _informed(model, batch, horizon, columns, score == "doubled")
     else:
         trust = _plain(model, batch, horizon, columns, halves(horizon, longest))
-    trust.score[np.isnan(trust.score)] = np.inf
+    broken = ~np.isfinite(trust.score + trust.estimate)
+    trust.score[broken] = trust.estimate[broken] = np.inf
     return trust

@@ -66,7 +66,7 @@ def _slider(low: float, high: float, value: float, step: float = 1) -> Any:
 def _solved(model: Surrogate, system: System) -> tuple[dict[str, Any], Callable[..., tuple[Array, Columns, Array]]]:
     "Controls that pick a case from a solver, and a function from their values to its state, parameters and truth."
     bodies = 12 if model.spec.scenes else 1
-    controls = {"split": ui.Dropdown(options=evaluation_splits(system)), "start": _slider(0, 49, 0)}
+    controls = {"split": ui.Dropdown(options=evaluation_splits(system)), "start": _slider(0, 49, 1)}
     controls["frame"] = _slider(
         0, max(system.frames - 1 - model.horizon, 0), max(system.frames - model.horizon, 0) // 2
     )
@@ -129,7 +129,7 @@ def explorer(model: Surrogate | None = None, truth: System | Trajectories | None
     def draw(horizon: int, channel: int = 0, **choice: Any) -> Figure:
         state, params, later = case(horizon, **choice)
         trust = probe(model, state, horizon, params)
-        title = f"{horizon} steps ahead: score {trust.score[0]:.3g}, true RMSE {rmse(trust.prediction, later)[0]:.3g}"
+        title = f"{horizon} steps ahead: RMSE {rmse(trust.prediction, later)[0]:.3g}, estimated {trust.estimate[0]:.3g}"
         return five_panels(
             model.spec, state[0], trust.prediction[0], later[0], trust.error_map[0], channel, title, figure
         )

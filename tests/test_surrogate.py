@@ -39,7 +39,7 @@ def test_fast_path_matches_torch_on_any_grid(axes, channels, batch, patch, width
         torch.nn.init.normal_(layer.bias, std=0.3)
     model = Surrogate(network, spec, 8, Ranges({}, np.array([-50.0, 50.0])[:, None, None] * np.ones((3, channels))), {})
     state = np.random.default_rng(0).normal(size=(batch, channels, *shape)).astype(dtype)
-    for fast, reference in zip(model.leap(state, 5, {}, 2), model.to("cpu").leap(state, 5, {}, 2), strict=True):
+    for fast, reference in zip(model.leap(state, 5, {}, True), model.to("cpu").leap(state, 5, {}, True), strict=True):
         np.testing.assert_allclose(fast, reference, atol=1e-4, rtol=1e-4)
 
 

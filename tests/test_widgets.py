@@ -34,7 +34,7 @@ def test_the_explorer_takes_a_users_model_with_its_solver_or_its_data(shape):
 
 def test_the_explorers_parameters_follow_the_start_and_a_refusal_is_shown():
     viewer = hnwm.explorer(hnwm.load("balls"), hnwm.Balls())
-    viewer.controls["split"].value = "ood_far"
+    viewer.controls["split"].value, viewer.controls["start"].value = "ood_far", 0
     assert np.isclose(
         viewer.controls["restitution"].value, hnwm.simulate(hnwm.Balls(), 1, "ood_far").params["restitution"]
     )
