@@ -14,13 +14,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from math import inf
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 
 from .batches import Batches
-from .core import progress_bar
+from .core import Array, progress_bar
 from .data import Cases
 from .files import PathLike, restore, store
 from .loss import Loss
@@ -45,15 +46,8 @@ class _Run:
             path, "checkpoint", arrays, record | {"identity": self.identity, "step": self.step, "seconds": self.seconds}
         )
 
-    def resume(self, path: PathLike) -> None:
-        arrays, record = restore(path, "checkpoint")
-        if record["identity"] != self.identity:
-            raise ValueError(
-                f"{Path(path).name} belongs to a run with other data or settings; delete it or name another"
-            )
-        saved, self.step, self.seconds = unpack(arrays, record), record["step"], record["seconds"]
-        self.model.network.load_state_dict(saved.network.state_dict())
-        self.model.ranges, self.model.history = saved.ranges, saved.history
+    def resume(self, arrays: dict[str, Array], record: dict[str, Any]) -> None:
+        self.step, self.seconds = record["step"], record["seconds"]
         self.best = {name: torch.from_numpy(arrays[f"best/{name}"]) for name in self.best}
         for which, optimiser in enumerate(self.descent.optimisers):
             whole = optimiser.state_dict()
@@ -76,6 +70,24 @@ class _Run:
         history.append(row | {name: float(rmse(*pair).mean()) for name, pair in pairs.items()})
 
 # %% ../nbs/39a_loop.ipynb #c7
+def _begin(model: Surrogate, batches: Batches, recipe: Recipe, checkpoint: PathLike | None, device: str) -> _Run:
+    sample = zlib.crc32(batches(0).truth.tobytes()) if checkpoint else 0
+    identity, saved = f"{recipe} {model.network.architecture} {batches.data} {sample}", None
+    model = replace(model, network=copy.deepcopy(model.network), history=[], device=None)
+    if checkpoint and Path(checkpoint).exists():
+        _, record = saved = restore(checkpoint, "checkpoint")
+        same = all(record["recipe"][name] == getattr(recipe, name) for name in ("minutes", "steps", "seed"))
+        migrated = record["version"] == 1 and same and str(batches.data) in record["identity"]
+        if record["identity"] != identity and not migrated:
+            name = Path(checkpoint).name
+            raise ValueError(f"{name} belongs to a run with other data or settings; delete it or name another")
+        model = unpack(*saved)
+    run = _Run(replace(model, network=model.network.to(device), recipe=asdict(recipe)), recipe, identity)
+    if saved:
+        run.resume(*saved)
+    return run
+
+# %% ../nbs/39a_loop.ipynb #c9
 _CHECKPOINT_SECONDS = 30
 
 
@@ -85,16 +97,8 @@ def optimise(
 ) -> Surrogate:  # fmt: skip
     "A trained copy of `model`. `began` is the `time.perf_counter()` from which a budget in minutes counts."
     began, (rank, world, device) = began or time.perf_counter(), _place(device, batches.size)
-    model = replace(
-        model, network=copy.deepcopy(model.network).to(device), recipe=asdict(recipe), history=[], device=None
-    )
-    sample = zlib.crc32(batches(0).truth.tobytes()) if checkpoint else 0
-    run, loss = (
-        _Run(model, recipe, f"{recipe} {model.network.architecture} {batches.data} {sample}"),
-        Loss(model, recipe.physical, recipe.consistency),
-    )
-    if checkpoint and Path(checkpoint).exists():
-        run.resume(checkpoint)
+    run = _begin(model, batches, recipe, checkpoint, device)
+    model, loss = run.model, Loss(run.model, recipe.physical, recipe.consistency)
     shared = torch.nn.parallel.DistributedDataParallel(loss) if world > 1 else loss
     began = max(began, time.perf_counter() - 30 * (recipe.minutes or 5)) - run.seconds  # set-up takes half at most
     saved, used, recent = run.seconds, recipe.used(run.step, run.seconds), torch.zeros(2, device=device)
@@ -119,7 +123,7 @@ def optimise(
             bar.update(min(used, 1) * 100 - bar.n)
     return _finish(run, recipe)
 
-# %% ../nbs/39a_loop.ipynb #c9
+# %% ../nbs/39a_loop.ipynb #c11
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
 
 

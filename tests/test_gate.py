@@ -146,3 +146,16 @@ def test_without_a_solver_cases_are_marked_and_the_file_round_trips(gate, cases,
     assert np.isinf(result.bound[result.deferred]).all() and repr(alone) == repr(gate)
     with pytest.raises(ValueError, match="no solver"):
         alone.advance(cases.state, 64, cases.params)
+
+
+def test_a_promise_on_a_grid_goes_by_the_estimated_rmse_and_not_by_the_mean_over_cells():
+    system, model = hnwm.Euler(), hnwm.load("euler")
+    gate = hnwm.Gate(model, system, check_ranges=False)
+    gate.calibrate(hnwm.simulate(system, 100, "val"), tolerance=0.09, risk=0.2, horizons=[64])
+    cases = (data := hnwm.simulate(system, 40, "test")).cases(64)
+    result, trust = gate.run(cases.state, 64), hnwm.probe(model, cases.state, 64)
+    kept = ~result.deferred
+    assert np.array_equal(result.score, trust.score) and trust.estimate[kept].max() < trust.estimate[~kept].min()
+    np.testing.assert_allclose(result.bound[kept], trust.estimate[kept] * gate.factors[64])
+    ratio, family = trust.estimate / rmse(trust.prediction, cases.truth), system.family(data.states[:, 0])
+    assert all(0.7 < np.median(ratio[family == name]) < 2 for name in ("blast", "quadrants"))

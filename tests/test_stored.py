@@ -1,11 +1,13 @@
 """Files that earlier releases wrote must open, and mean the same. Add files for a new format; never replace these."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import hnwm
+from hnwm.network import Architecture
 
 STORED = Path(__file__).parent / "stored"
 
@@ -19,3 +21,16 @@ def test_data_model_and_gate(version, solver, horizon):
     result = gate.run(data.states[:, 0], horizon, data.params)
     for name, expected in np.load(STORED / f"answers-{version}.npz").items():
         np.testing.assert_allclose(getattr(result, name), expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_interrupted_run_resumes(version, tmp_path):
+    path = shutil.copy(STORED / f"checkpoint-{version}.safetensors", tmp_path)
+    data, earlier = hnwm.read(STORED / "data-1.h5"), hnwm.load(path).history
+    settings = {"architecture": Architecture((16,), (1,), head=16), "checkpoint": path, "progress": False}
+    with pytest.raises(ValueError, match="other data or settings"):
+        hnwm.fit(data, steps=41, **settings)
+    for _ in range(2):  # the second time from the file that the first rewrote
+        history = hnwm.fit(data, steps=40, **settings).history
+        assert [row["seconds"] for row in history[:15]] == [row["seconds"] for row in earlier]
+        assert history[-1]["step"] == 40 and history[-1]["loss"] < earlier[0]["loss"]
