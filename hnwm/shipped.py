@@ -52,8 +52,8 @@ SHIPPED = {
     "balls": Plan(
         Balls, 200_000,
         Recipe(
-            architecture=Architecture((96,), (5,), head=128),
-            steps=20_000, batch=512, learning_rate=0.006, reach=1.5, weight_decay=0.05, physical=True,
+            architecture=Architecture((96,), (5,), head=128, squash=False),
+            steps=48_000, batch=512, learning_rate=0.006, reach=1.5, weight_decay=0.05, physical=True,
         ),
     ),
 }  # fmt: skip
