@@ -53,7 +53,7 @@ SHIPPED = {
         Balls, 200_000,
         Recipe(
             architecture=Architecture((96,), (5,), head=128, squash=False),
-            steps=48_000, batch=512, learning_rate=0.006, reach=1.5, weight_decay=0.05, physical=True,
+            steps=48_000, batch=512, learning_rate=0.006, reach=2.0, weight_decay=0.05, physical=True,
         ),
     ),
 }  # fmt: skip
