@@ -61,7 +61,7 @@ JOBS = [
     Job("world_models", "77_pendulum_study", "training", "hidden_pendulum", (("hidden", "omega"),)),
     *_each("training", design="44_design", collapse="46_collapse", ablations="47_ablations"),
     Job("learning", "55_deferrals", "training", "oregonator", (("minutes", "5"),)),
-    *(Job("learning", "55_deferrals", "training", system) for system in ("euler", "balls")),
+    *(Job("learning", "55_deferrals", "training", system, (("minutes", "2"),)) for system in ("euler", "balls")),
     *(replace(job, settings=(("members", "3"),)) for job in _each("training", trust="60_rivals")),
     *(Job("reach", "45_reach", "training", system) for system in ("oregonator", "balls")),
     *_each("timing", speed="83_speed"),
@@ -142,7 +142,7 @@ def reproduce(
         raise FileNotFoundError("the experiment notebooks are not here; run this inside a clone of hnwm")
     optional("papermill", "notebooks")
     if check:
-        cheapest = {(job.notebook, *dict(job.settings).keys() - {"minutes"}): job for job in todo if job.kind != "weights"}
+        cheapest = {(job.notebook, *dict(job.settings)): job for job in todo if job.kind != "weights"}
         todo = [job for job in todo if job.kind == "weights"] + list(cheapest.values())
     workers = (
         int(np.clip(psutil.virtual_memory().available // 8e9, 1, threads())) if jobs is None else as_count(jobs, "jobs")
