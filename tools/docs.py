@@ -49,6 +49,8 @@ def prepare(path: Path) -> None:
     steps = [FrontmatterProc, processors.populate_language, processors.strip_ansi, processors.clean_magics]
     processor = NBProcessor(WORK / path.name, [*steps, processors.hide_], rm_directives=False)
     processor.process()
+    front = processor.nb.cells[0]  # nbdev would drop the number from a page's name, and some names would then clash
+    front.source = re.sub(r"output-file: .*\n", "", front.source)
     write_nb(processor.nb, WORK / path.name)
 
 
