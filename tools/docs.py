@@ -21,6 +21,7 @@ from nbdev.process import NBProcessor
 
 ROOT = Path(__file__).parents[1]
 WORK, SITE = ROOT / "_proc", ROOT / "_docs"
+IMPORTS = r"((import |from |%|    \w+,|\)).*\n|\n)+"
 PARTS = {  # title -> the notebooks in it, in order; each goes to the first part that matches
     "Results": ["84_*", "98_*"],
     "How to": ["90_*", "93*", "94_*", "85_*", "86_*"],
@@ -41,10 +42,14 @@ def prepare(path: Path) -> None:
     """Copy a notebook to the working folder, with links that work there and each widget as its still picture."""
     notebook = nbformat.read(path, 4)
     for cell in notebook.cells:
-        cell.source = re.sub(r"#\| export\n|\n- skip_exec: true", "", cell.source).replace("](../", "](")
+        cell.source = re.sub(r"#\| (export|notest)\n|\n- skip_exec: true", "", cell.source).replace("](../", "](")
+        if cell.cell_type == "code" and re.fullmatch(IMPORTS, cell.source + "\n"):
+            cell.source = f"#| code-fold: true\n#| code-summary: Imports\n{cell.source}"
         for output in cell.get("outputs", []):
             output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
     notebook.cells = [cell for cell in notebook.cells if not cell.source.startswith("#| default_exp")]
+    title, summary, *rest = notebook.cells[0].source.split("\n\n", 2)  # nbdev keeps only the first two of these
+    notebook.cells[:1] = map(nbformat.v4.new_markdown_cell, [f"{title}\n\n{summary}", *rest])
     nbformat.write(notebook, WORK / path.name)
     steps = [FrontmatterProc, processors.populate_language, processors.strip_ansi, processors.clean_magics]
     processor = NBProcessor(WORK / path.name, [*steps, processors.hide_], rm_directives=False)
