@@ -31,7 +31,8 @@ from .surrogate import Surrogate, pack, unpack
 
 # %% ../nbs/39a_loop.ipynb #c5
 class _Run:
-    def __init__(self, model: Surrogate, recipe: Recipe, identity: str) -> None:
+    def __init__(self, model: Surrogate, recipe: Recipe, identity: str, device: str) -> None:
+        model = replace(model, network=model.network.to(device), recipe=asdict(recipe), device=None)
         self.model, self.identity, self.step, self.seconds = model, identity, 0, 0.0
         self.best = copy.deepcopy(model.network.state_dict())
         self.descent = Descent(model.network, [layer.weight for layer in model.network.wiring[3:]], recipe)
@@ -70,21 +71,25 @@ class _Run:
         history.append(row | {name: float(rmse(*pair).mean()) for name, pair in pairs.items()})
 
 # %% ../nbs/39a_loop.ipynb #c7
+def _same_run(record: dict[str, Any], identity: str, recipe: Recipe, batches: Batches) -> bool:
+    if record["version"] > 1:
+        return record["identity"] == identity
+    settings = record["recipe"].keys() - {"architecture", "batch"}
+    same = all(record["recipe"][name] == getattr(recipe, name) for name in settings)
+    return same and str(batches.data) in record["identity"]
+
+
 def _begin(model: Surrogate, batches: Batches, recipe: Recipe, checkpoint: PathLike | None, device: str) -> _Run:
     sample = zlib.crc32(batches(0).truth.tobytes()) if checkpoint else 0
-    identity, saved = f"{recipe} {model.network.architecture} {batches.data} {sample}", None
-    model = replace(model, network=copy.deepcopy(model.network), history=[], device=None)
-    if checkpoint and Path(checkpoint).exists():
-        _, record = saved = restore(checkpoint, "checkpoint")
-        same = all(record["recipe"][name] == getattr(recipe, name) for name in ("minutes", "steps", "seed"))
-        migrated = record["version"] == 1 and same and str(batches.data) in record["identity"]
-        if record["identity"] != identity and not migrated:
-            name = Path(checkpoint).name
-            raise ValueError(f"{name} belongs to a run with other data or settings; delete it or name another")
-        model = unpack(*saved)
-    run = _Run(replace(model, network=model.network.to(device), recipe=asdict(recipe)), recipe, identity)
-    if saved:
-        run.resume(*saved)
+    identity = f"{recipe} {model.network.architecture} {batches.data} {sample}"
+    if not (checkpoint and Path(checkpoint).exists()):
+        return _Run(replace(model, network=copy.deepcopy(model.network), history=[]), recipe, identity, device)
+    arrays, record = restore(checkpoint, "checkpoint")
+    if not _same_run(record, identity, recipe, batches):
+        name = Path(checkpoint).name
+        raise ValueError(f"{name} belongs to a run with other data or settings; delete it or name another")
+    run = _Run(unpack(arrays, record), recipe, identity, device)
+    run.resume(arrays, record)
     return run
 
 # %% ../nbs/39a_loop.ipynb #c9

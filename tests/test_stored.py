@@ -28,8 +28,9 @@ def test_an_interrupted_run_resumes(version, tmp_path):
     path = shutil.copy(STORED / f"checkpoint-{version}.safetensors", tmp_path)
     data, earlier = hnwm.read(STORED / "data-1.h5"), hnwm.load(path).history
     settings = {"architecture": Architecture((16,), (1,), head=16), "checkpoint": path, "progress": False}
-    with pytest.raises(ValueError, match="other data or settings"):
-        hnwm.fit(data, steps=41, **settings)
+    for other in [{"steps": 41}, {"steps": 40, "horizons": [1, 2]}, {"steps": 40, "learning_rate": 0.1}]:
+        with pytest.raises(ValueError, match="other data or settings"):
+            hnwm.fit(data, **other, **settings)
     for _ in range(2):  # the second time from the file that the first rewrote
         history = hnwm.fit(data, steps=40, **settings).history
         assert [row["seconds"] for row in history[:15]] == [row["seconds"] for row in earlier]
