@@ -2,7 +2,6 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
-EXPERIMENTS = $(shell $(BIN)/python -c "from hnwm.reproduce import JOBS; print(*{job.notebook for job in JOBS}, sep='|')")
 
 .PHONY: demo test lab export tables check-tables check-wheel docs
 
@@ -13,7 +12,7 @@ test: .venv/installed  ## lint, types, export drift, the chapters, pytest
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/python tools/export.py --check
-	OMP_NUM_THREADS=1 MPLBACKEND=agg $(BIN)/nbdev_test --n_workers 2 --skip_file_re '^[_.]|$(EXPERIMENTS)'
+	OMP_NUM_THREADS=1 MPLBACKEND=agg $(BIN)/nbdev_test --n_workers 2
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
 lab: .venv/installed  ## read and run the notebooks
@@ -25,7 +24,7 @@ export: .venv/installed  ## after editing a notebook: rewrite hnwm/ and README.m
 
 tables: .venv/installed  ## rebuild data/results/ and figures/, and the pages that quote them
 	$(BIN)/hnwm reproduce
-	$(BIN)/jupyter execute --inplace nbs/index.ipynb nbs/84_results.ipynb nbs/35_surrogate.ipynb
+	$(BIN)/jupyter execute --inplace nbs/index.ipynb nbs/12_reference/01_scorecard.ipynb nbs/05_surrogates/03_surrogate.ipynb
 	$(MAKE) export
 
 check-tables: .venv/installed  ## run every experiment, and compare with the committed tables

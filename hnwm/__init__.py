@@ -5,52 +5,52 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # `name as name` tells a type checker that the name is public
-    from .checking import check_system as check_system
-    from .data import Trajectories as Trajectories
-    from .fallback import Result as Result, SolverError as SolverError
-    from .gate import Gate as Gate
-    from .learning import learn as learn, load_gate as load_gate
-    from .network import Architecture as Architecture
-    from .parallel import threads as threads
-    from .readers.read import read as read
-    from .recipe import Recipe as Recipe
+    from .systems.checking import check_system as check_system
+    from .data.trajectories import Trajectories as Trajectories
+    from .trust.fallback import Result as Result, SolverError as SolverError
+    from .trust.gate import Gate as Gate
+    from .trust.learning import learn as learn, load_gate as load_gate
+    from .models.network import Architecture as Architecture
+    from .core.parallel import threads as threads
+    from .data.readers.read import read as read
+    from .training.recipe import Recipe as Recipe
     from .rl.episodes import record as record
-    from .simulation import simulate as simulate
-    from .surrogate import Surrogate as Surrogate, load as load
-    from .symmetry import Scaling as Scaling, Symmetry as Symmetry
+    from .data.simulation import simulate as simulate
+    from .models.surrogate import Surrogate as Surrogate, load as load
+    from .core.symmetry import Scaling as Scaling, Symmetry as Symmetry
     from .systems.balls import Balls as Balls
     from .systems.base import System as System, from_step as from_step
     from .systems.euler import Euler as Euler
     from .systems.lorenz import Lorenz as Lorenz
     from .systems.oregonator import Oregonator as Oregonator
     from .systems.pendulum import Pendulum as Pendulum
-    from .training import fit as fit
-    from .trust import Trust as Trust, probe as probe
+    from .training.fit import fit as fit
+    from .trust.probe import Trust as Trust, probe as probe
     from .widgets import dial as dial, explorer as explorer
 
 # Modules are imported on first use, so that a worker that only runs a solver does not wait for torch.
 _HOMES = {
-    "checking": "check_system",
-    "data": "Trajectories",
-    "fallback": "Result SolverError",
-    "gate": "Gate",
-    "learning": "learn load_gate",
-    "network": "Architecture",
-    "parallel": "threads",
-    "readers.read": "read",
-    "recipe": "Recipe",
+    "systems.checking": "check_system",
+    "data.trajectories": "Trajectories",
+    "trust.fallback": "Result SolverError",
+    "trust.gate": "Gate",
+    "trust.learning": "learn load_gate",
+    "models.network": "Architecture",
+    "core.parallel": "threads",
+    "data.readers.read": "read",
+    "training.recipe": "Recipe",
     "rl.episodes": "record",
-    "simulation": "simulate",
-    "surrogate": "Surrogate load",
-    "symmetry": "Scaling Symmetry",
+    "data.simulation": "simulate",
+    "models.surrogate": "Surrogate load",
+    "core.symmetry": "Scaling Symmetry",
     "systems.balls": "Balls",
     "systems.base": "System from_step",
     "systems.euler": "Euler",
     "systems.lorenz": "Lorenz",
     "systems.oregonator": "Oregonator",
     "systems.pendulum": "Pendulum",
-    "training": "fit",
-    "trust": "Trust probe",
+    "training.fit": "fit",
+    "trust.probe": "Trust probe",
     "widgets": "dial explorer",
 }
 __all__ = sorted(" ".join(_HOMES.values()).split())

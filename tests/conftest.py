@@ -1,7 +1,7 @@
 import pytest
 
 import hnwm
-from hnwm.shipped import SHIPPED
+from hnwm.training.shipped import SHIPPED
 
 
 @pytest.fixture(scope="session", params=list(SHIPPED))

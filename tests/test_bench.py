@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hnwm
-from hnwm.bench import run
-from hnwm.bench.peers import BallLoop
-from hnwm.extras import optional
-from hnwm.network import Architecture
+from hnwm.core.extras import optional
+from hnwm.experiments.bench import run
+from hnwm.experiments.bench.peers import BallLoop
+from hnwm.models.network import Architecture
 from hnwm.systems.coarse import Coarse, remap
 from hnwm.systems.riemann import conserved
 

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hnwm
-from hnwm.readers.read import ReadWarning
+from hnwm.data.readers.read import ReadWarning
 
 pytestmark = pytest.mark.filterwarnings("error::hnwm.readers.read.ReadWarning")
 ROLES = ["trajectory", "time", "channel", "x", "y", "z"]

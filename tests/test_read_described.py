@@ -9,7 +9,7 @@ import xarray as xr
 import zarr
 
 import hnwm
-from hnwm.readers.read import ReadWarning
+from hnwm.data.readers.read import ReadWarning
 
 pytestmark = pytest.mark.filterwarnings("error::hnwm.readers.read.ReadWarning")
 

@@ -27,14 +27,16 @@ def test_a_parameter_changes_the_output_and_never_the_committed_table(clone, cap
     assert main(command) == 0 and main(command) == 0
     assert capsys.readouterr().out.count("current") == 1
 
-    papermill.execute_notebook("nbs/42_accuracy.ipynb", "mine.ipynb", {"seed": 3}, progress_bar=False)
+    papermill.execute_notebook("nbs/05_surrogates/09_accuracy.ipynb", "mine.ipynb", {"seed": 3}, progress_bar=False)
     usual, mine = (
         pd.read_csv(clone / "data" / folder / "data/results/accuracy.csv")
-        for folder in ("runs/small/42_accuracy-balls", "scratch")
+        for folder in ("runs/small/accuracy-balls", "scratch")
     )
     assert set(mine["seed"]) == {3} and (mine["value"] != usual["value"]).all()
     with pytest.raises(papermill.PapermillExecutionError, match="committed tables"):
-        papermill.execute_notebook("nbs/42_accuracy.ipynb", "mine.ipynb", {"seed": 3, "out": "."}, progress_bar=False)
+        papermill.execute_notebook(
+            "nbs/05_surrogates/09_accuracy.ipynb", "mine.ipynb", {"seed": 3, "out": "."}, progress_bar=False
+        )
     assert (clone / "data/results/accuracy.csv").read_bytes() == committed
 
 

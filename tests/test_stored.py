@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hnwm
-from hnwm.network import Architecture
+from hnwm.models.network import Architecture
 
 STORED = Path(__file__).parent / "stored"
 

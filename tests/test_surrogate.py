@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 import hnwm
 from hnwm.core import take
+from hnwm.core.spec import Spec
 from hnwm.metrics import auroc, error_cut, rmse
-from hnwm.network import Architecture, Network
-from hnwm.ranges import Ranges
-from hnwm.spec import Spec
-from hnwm.surrogate import WEIGHTS, Surrogate
+from hnwm.models.network import Architecture, Network
+from hnwm.models.ranges import Ranges
+from hnwm.models.surrogate import WEIGHTS, Surrogate
 
 PAPER_RMSE = {"oregonator": 0.060, "euler": 0.263, "balls": 0.275}
 

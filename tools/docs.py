@@ -22,27 +22,15 @@ from nbdev.process import NBProcessor
 ROOT = Path(__file__).parents[1]
 WORK, SITE = ROOT / "_proc", ROOT / "_docs"
 IMPORTS = r"((import |from |%|    \w+,|\)).*\n|\n)+"
-PARTS = {  # title -> the notebooks in it, in order; each goes to the first part that matches
-    "Results": ["84_*", "98_*"],
-    "How to": ["90_*", "93*", "94_*", "85_*", "86_*"],
-    "Foundations": ["0*"],
-    "Solvers": ["1*"],
-    "Data": ["2*"],
-    "The surrogate": ["3*"],
-    "Trust": ["4*"],
-    "The gate": ["5*"],
-    "Other signals": ["6*"],
-    "World models": ["7*"],
-    "Speed": ["8*", "95_*"],
-    "Reference": ["96_*", "97_*", "9*"],
-}
 
 
 def prepare(path: Path) -> None:
     """Copy a notebook to the working folder, with links that work there and each widget as its still picture."""
-    notebook = nbformat.read(path, 4)
+    notebook, copy = nbformat.read(path, 4), WORK / path.relative_to(ROOT / "nbs")
+    to_root = "../" * len(path.relative_to(ROOT).parents[:-1])  # the site has no nbs/ folder to climb out of
     for cell in notebook.cells:
-        cell.source = re.sub(r"#\| (export|notest)\n|\n- skip_exec: true", "", cell.source).replace("](../", "](")
+        cell.source = re.sub(r"#\| (export|notest)\n|\n- skip_exec: true", "", cell.source)
+        cell.source = cell.source.replace(f"]({to_root}", f"]({to_root.removeprefix('../')}")
         if cell.cell_type == "code" and re.fullmatch(IMPORTS, cell.source + "\n"):
             cell.source = f"#| code-fold: true\n#| code-summary: Imports\n{cell.source}"
         for output in cell.get("outputs", []):
@@ -50,21 +38,21 @@ def prepare(path: Path) -> None:
     notebook.cells = [cell for cell in notebook.cells if not cell.source.startswith("#| default_exp")]
     title, summary, *rest = notebook.cells[0].source.split("\n\n", 2)  # nbdev keeps only the first two of these
     notebook.cells[:1] = map(nbformat.v4.new_markdown_cell, [f"{title}\n\n{summary}", *rest])
-    nbformat.write(notebook, WORK / path.name)
+    copy.parent.mkdir(exist_ok=True)
+    nbformat.write(notebook, copy)
     steps = [FrontmatterProc, processors.populate_language, processors.strip_ansi, processors.clean_magics]
-    processor = NBProcessor(WORK / path.name, [*steps, processors.hide_], rm_directives=False)
+    processor = NBProcessor(copy, [*steps, processors.hide_], rm_directives=False)
     processor.process()
     front = processor.nb.cells[0]  # nbdev would drop the number from a page's name, and some names would then clash
     front.source = re.sub(r"output-file: .*\n", "", front.source)
-    write_nb(processor.nb, WORK / path.name)
+    write_nb(processor.nb, copy)
 
 
 def configuration() -> dict:
-    sidebar, placed = [{"href": "index.ipynb", "text": "Overview"}], set()
-    for title, patterns in PARTS.items():
-        names = dict.fromkeys(path.name for pattern in patterns for path in sorted(WORK.glob(f"{pattern}.ipynb")))
-        sidebar.append({"section": title, "contents": [name for name in names if name not in placed]})
-        placed |= set(names)
+    sidebar = [{"href": "index.ipynb", "text": "Overview"}]
+    for folder in sorted(WORK.glob("[0-9][0-9]_*")):
+        pages = [path.relative_to(WORK).as_posix() for path in sorted(folder.glob("*.ipynb"))]
+        sidebar.append({"section": folder.name[3:].replace("_", " ").capitalize(), "contents": pages})
     sidebar[-1]["contents"] += ["CONTRIBUTING.md", "CHANGELOG.md"]
     website = {"title": "hnwm", "search": True, "page-navigation": True}
     html = {"theme": "cosmo", "toc": True, "html-math-method": "mathml", "grid": {"body-width": "1000px"}}
@@ -90,10 +78,10 @@ class Page(HTMLParser):
 
 
 def broken_links() -> list[str]:
-    pages, broken = {path.resolve(): Page(path) for path in SITE.glob("*.html")}, []
+    pages, broken = {path.resolve(): Page(path) for path in SITE.rglob("*.html")}, []
     for path, page in pages.items():
         for link in (url for url in map(urlsplit, page.links) if not url.scheme):
-            target = (SITE / unquote(link.path)).resolve() if link.path else path
+            target = (path.parent / unquote(link.path)).resolve() if link.path else path
             if not target.exists() or (target in pages and unquote(link.fragment) not in pages[target].anchors):
                 broken.append(f"{path.name}: {link.geturl()}")
     return broken
@@ -110,7 +98,7 @@ def main() -> None:
     shutil.copytree(ROOT / "figures", WORK / "figures")
     for name in ("CONTRIBUTING.md", "CHANGELOG.md", "CITATION.cff", "tools/style.css"):
         shutil.copy(ROOT / name, WORK)
-    for path in sorted((ROOT / "nbs").glob("*.ipynb")):
+    for path in [ROOT / "nbs/index.ipynb", *sorted(ROOT.glob("nbs/[0-9]*/*.ipynb"))]:
         prepare(path)
     (WORK / "_quarto.yml").write_text(yaml.safe_dump(configuration()), encoding="utf-8")
     subprocess.run(["quarto", "render"], cwd=WORK, check=True)

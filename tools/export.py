@@ -48,7 +48,7 @@ def main(check: bool) -> None:
         sys.exit(f"out of date, so run `make export`: {', '.join(map(str, stale))}")
     for path in stale:
         if path in new:
-            (ROOT / path).parent.mkdir(exist_ok=True)
+            (ROOT / path).parent.mkdir(parents=True, exist_ok=True)
             (ROOT / path).write_text(new[path], encoding="utf-8")
         else:
             (ROOT / path).unlink()
