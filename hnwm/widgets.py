@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 
 from .core import Array, Columns
 from .core.extras import optional
+from .core.steppers import checked_advance
 from .data.simulation import draw_starts, simulate
 from .data.trajectories import Trajectories
 from .experiments.shared import evaluation_splits, subject, timed
@@ -26,7 +27,7 @@ from .plots import five_panels, row_of_panels
 from .rl.rollouts import WorldModel, rollout
 from .systems.base import System
 from .training.shipped import SHIPPED
-from .trust.probe import call, probe
+from .trust.probe import probe
 
 ui = optional("ipywidgets", "notebooks")
 
@@ -159,7 +160,7 @@ def dial(model: Surrogate, system: System, split: str = "test", count: int = 100
     cases, found = simulate(system, count, split).cases(model.horizon), []
     for row in [0, *range(count)]:  # the first warms the caches
         question = cases.state[[row]], model.horizon, {name: column[[row]] for name, column in cases.params.items()}
-        (trust, probing), (_, solving) = timed(probe, model, *question), timed(call, system, *question)
+        (trust, probing), (_, solving) = timed(probe, model, *question), timed(checked_advance, system, *question)
         found.append([trust.score[0], rmse(trust.prediction, cases.truth[[row]])[0], probing, solving])
     score, error, probing, solving = np.array(sorted(found[1:])).T
     left, spared = (np.cumsum([0, *column]) for column in (error, solving))

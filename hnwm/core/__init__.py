@@ -4,13 +4,13 @@
 
 # %% auto #0
 __all__ = ['Array', 'Params', 'Columns', 'MAX_HORIZON', 'ACTIONS', 'Stepper', 'refused', 'as_count', 'as_horizon', 'legs',
-           'as_array', 'as_columns', 'take', 'with_actions', 'stages', 'stretch', 'progress_bar']
+           'as_array', 'as_columns', 'take', 'with_actions', 'split_actions', 'action_window', 'progress_bar']
 
 # %% ../../nbs/11_internals/01_core.ipynb #c2
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Real
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,6 +22,7 @@ Params: TypeAlias = Mapping[str, ArrayLike] | None
 Columns: TypeAlias = dict[str, Array]  # checked parameters: a float64 (batch,) array for each name
 
 
+@runtime_checkable
 class Stepper(Protocol):
     "Anything that moves a batch of states `horizon` steps ahead."
 
@@ -120,7 +121,7 @@ def with_actions(params: Params, actions: ArrayLike | None) -> Params:
     return params if actions is None else {**(params or {}), ACTIONS: actions}
 
 
-def stages(steps: Iterable[int], columns: Columns) -> Iterator[tuple[int, Columns]]:
+def split_actions(steps: Iterable[int], columns: Columns) -> Iterator[tuple[int, Columns]]:
     "Each of these consecutive leaps, with the columns that apply during it."
     done = 0
     for step in steps:
@@ -128,7 +129,7 @@ def stages(steps: Iterable[int], columns: Columns) -> Iterator[tuple[int, Column
         done += step
 
 
-def stretch(actions: Array, rows: Array, firsts: Array | int, steps: int) -> Array:
+def action_window(actions: Array, rows: Array, firsts: Array | int, steps: int) -> Array:
     "`steps` actions of each of these rows, from its own first step on. The last one is repeated where they run out."
     times = np.minimum(np.asarray(firsts)[..., None] + np.arange(steps), actions.shape[1] - 1)
     return actions[rows[:, None], times]

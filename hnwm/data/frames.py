@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core import Array
 from ..core.files import require_memory
-from ..core.parallel import spread
+from ..core.parallel import parallel_for
 
 # %% ../../nbs/11_internals/07_frames.ipynb #c5
 class Frames:
@@ -54,7 +54,7 @@ class Frames:
                 found = self.read(int(row), wanted)
                 out[place] = found if np.array_equal(wanted, moments[place]) else found[back]
 
-        spread(visit, len(visited), 1 if self.threadsafe else max(len(visited), 1))
+        parallel_for(visit, len(visited), 1 if self.threadsafe else max(len(visited), 1))
         return out.reshape(*rows.shape, *self.shape[2:])
 
     def __getitem__(self, key: Any) -> Array:

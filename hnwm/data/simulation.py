@@ -13,9 +13,9 @@ from math import prod
 
 import numpy as np
 
-from ..core import ACTIONS, Array, Columns, as_columns, as_count, progress_bar, stages, take
+from ..core import ACTIONS, Array, Columns, as_columns, as_count, progress_bar, split_actions, take
 from ..core.files import PathLike, require_memory
-from ..core.parallel import spread, threads
+from ..core.parallel import parallel_for, threads
 from .archive import Writer, open_archive
 from .frames import Frames
 from .trajectories import Trajectories
@@ -31,7 +31,7 @@ def draw_starts(system: System, split: str, seed: int, rows: Sequence[int]) -> t
             system.draw(np.random.default_rng([seed, SPLITS.index(split), row]), split) for row in rows[some]
         ]
 
-    spread(draw, len(rows), 1 if system.cheap and system.spec.shape else len(rows))
+    parallel_for(draw, len(rows), 1 if system.cheap and system.spec.shape else len(rows))
     names = dict.fromkeys(name for _, params in drawn for name in params)
     columns = as_columns({name: [params[name] for _, params in drawn] for name in names}, len(rows), system.spec.params)
     return system.spec.check(np.stack([state for state, _ in drawn])), columns
@@ -40,7 +40,9 @@ def draw_starts(system: System, split: str, seed: int, rows: Sequence[int]) -> t
 def roll_out(system: System, state: Array, params: Columns, times: Sequence[int] | Array) -> Array:
     "A batch of starts at each of these increasing times, as `(batch, time, channel, *space)`."
     out: Array = np.empty((len(state), len(times), *state.shape[1:]), system.dtype)
-    for index, (time, (gap, now)) in enumerate(zip(times, stages(np.diff(times, prepend=0), params), strict=True)):
+    for index, (time, (gap, now)) in enumerate(
+        zip(times, split_actions(np.diff(times, prepend=0), params), strict=True)
+    ):
         state = np.asarray(system.advance(state, gap, now)) if gap else state
         if not (fine := system.possible(state)).all():
             where = {name: float(column[~fine][0]) for name, column in params.items() if name != ACTIONS}

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import ACTIONS, Array, Columns, Params, as_array, as_columns, as_horizon, stretch, take
+from ..core import ACTIONS, Array, Columns, Params, action_window, as_array, as_columns, as_horizon, take
 from ..core.spec import Spec
 from .frames import Frames, Listed, Part
 
@@ -48,6 +48,8 @@ class Trajectories:
             raise ValueError(f"the states have {channels} channels (axis 2), but {len(names)} are named: {names}")
         if dt is not None:
             details["dt"] = float(dt)
+        if "periodic" in details or spec is None:
+            details.setdefault("edges_known", "periodic" in details)
         inherited, spec = spec is not None, spec or Spec(names, tuple(shape), params=dict.fromkeys(self.params))
         self.spec = replace(spec, channels=names, shape=tuple(shape), **details)
         self.actions, self.spec = _with_controls(actions, self.lengths, self.spec)
@@ -75,7 +77,7 @@ class Trajectories:
 
     def columns(self, rows: Array, firsts: Array, steps: int) -> Columns:
         "The parameters of these trajectories, and any actions for `steps` steps from these frames."
-        pushes = {} if self.actions is None else {ACTIONS: stretch(self.actions, rows, firsts, steps)}
+        pushes = {} if self.actions is None else {ACTIONS: action_window(self.actions, rows, firsts, steps)}
         return take(self.params, rows) | pushes
 
     def read(self, rows: Array, times: Array) -> Array:

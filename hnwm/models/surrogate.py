@@ -17,9 +17,20 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from ..core import ACTIONS, Array, Columns, Params, as_count, as_horizon, legs, stages, stretch, with_actions
+from hnwm.core import (
+    ACTIONS,
+    Array,
+    Columns,
+    Params,
+    action_window,
+    as_count,
+    as_horizon,
+    legs,
+    split_actions,
+    with_actions,
+)
 from ..core.files import PathLike, restore, store
-from ..core.parallel import spread
+from ..core.parallel import parallel_for
 from ..core.spec import Spec, flat, tuples
 from ..core.symmetry import rescale
 from ..metrics import mean_and_rms
@@ -40,7 +51,9 @@ def encode(model: "Surrogate", horizon: Array, params: Columns, further: float =
         columns.append(np.minimum(np.maximum(unit[4:], unit[2] - reach), unit[3] + reach))
     if plan := model.network.architecture.plan:
         low, high = np.transpose(list(model.spec.controls.values()))
-        pushes = (2 * stretch(params[ACTIONS], np.arange(len(share)), 0, plan) - low - high) / (high - low + 1e-300)
+        pushes = (2 * action_window(params[ACTIONS], np.arange(len(share)), 0, plan) - low - high) / (
+            high - low + 1e-300
+        )
         columns.extend(
             (pushes * (np.arange(plan) < horizon[:, None])[..., None]).reshape(len(share), plan * len(low)).T
         )
@@ -78,7 +91,7 @@ class Surrogate:
         "Predict a batch `(batch, channel, *space)`, `horizon` steps ahead."
         batch, horizon = self.spec.check(state), as_horizon(horizon)
         columns = self.spec.columns(with_actions(params, actions), len(batch), horizon)
-        for leg, now in stages(legs(horizon, self.horizon), columns):
+        for leg, now in split_actions(legs(horizon, self.horizon), columns):
             batch, _ = self.leap(batch, leg, now)
         return batch
 
@@ -150,7 +163,7 @@ def _leap(model: Surrogate, state: Array, condition: Array, units: Array, doubt:
         confine(later[rows], before[rows], limits, model.spec.gas)
 
     if model.device is None:
-        spread(fast, len(state), engine.group)
+        parallel_for(fast, len(state), engine.group)
     else:
         chunk = max(1, 2**17 // engine.positions if model.device != "cpu" else 2**14 // engine.positions)
         for rows in (slice(first, first + chunk) for first in range(0, len(state), chunk)):

@@ -20,7 +20,7 @@ from ..core.extras import optional
 from ..data.trajectories import Trajectories
 from .rollouts import WorldModel, transitions
 from ..training.loss import root_mean_square
-from ..training.recipe import Descent, Recipe
+from ..training.recipe import Optimisers, Recipe
 
 # %% ../../nbs/09_world_models/03_world_models.ipynb #c5
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def fit_world_model(kind: str, data: Trajectories, setup: Setup | None = None, *
     model, rng = Neural(kind, data, setup, recipe.seed), np.random.default_rng(recipe.seed)
     length = min(setup.window or 12, int(data.lengths.min()) - 1) if model.memory else 1
     hidden = [layer.weight for layer in model.cell.modules() if isinstance(layer, nn.Linear)]
-    descent, size = Descent(model.cell, hidden, recipe), -(-(recipe.batch or 1) // length)
+    descent, size = Optimisers(model.cell, hidden, recipe), -(-(recipe.batch or 1) // length)
     for step in count():
         if (used := recipe.used(step, time.perf_counter() - began)) >= 1:
             break

@@ -11,7 +11,7 @@ from math import cos, exp, expm1, log, log1p, sin, sqrt, tau
 import numpy as np
 
 from ..core import Array, Columns
-from ..core.parallel import kernel, spread
+from ..core.parallel import kernel, parallel_for
 from ..core.spec import flat
 from ..core.symmetry import Scaling, Symmetry
 from .base import System, uniform
@@ -155,5 +155,5 @@ class Balls(System):
         balls, walls = flat(state), self.spec.bounds(state.dtype)
         _check(balls, time, restitution, gravity)
         chunk = max(1, 4096 // max(1, balls.shape[2]))
-        spread(lambda rows: _fly(balls[rows], time, walls, restitution[rows], gravity[rows]), len(balls), chunk)
+        parallel_for(lambda rows: _fly(balls[rows], time, walls, restitution[rows], gravity[rows]), len(balls), chunk)
         return balls.reshape(state.shape)

@@ -14,7 +14,7 @@ from numpy import float32
 from numpy.typing import ArrayLike
 
 from ..core import Array, Params, as_columns, as_horizon, take
-from ..core.parallel import kernel, spread
+from ..core.parallel import kernel, parallel_for
 from .base import System
 
 # %% ../../nbs/03_solvers/07_coarse.ipynb #c5
@@ -120,5 +120,5 @@ class Coarse:
                 )
                 later[case] = remap(end[0], spec.shape, spec.periodic, spec.gas)
 
-        spread(run, len(batch), 1 if solver.cheap else max(len(batch), 1))
+        parallel_for(run, len(batch), 1 if solver.cheap else max(len(batch), 1))
         return later

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core import Array, Columns, as_count
-from ..core.parallel import spread
+from ..core.parallel import parallel_for
 from ..core.symmetry import Scaling, Symmetry
 from .base import System, uniform
 from .euler_scheme import march
@@ -113,7 +113,7 @@ class Euler(System):
         return Euler(self.size // 2, self.order, self.cfl, self.dt)
 
     def solve(self, state: Array, horizon: int, params: Columns) -> Array:
-        spread(lambda rows: _solve(self, state[rows.start], horizon, rows.start), len(state))
+        parallel_for(lambda rows: _solve(self, state[rows.start], horizon, rows.start), len(state))
         return state
 
 # %% ../../nbs/03_solvers/06_euler.ipynb #c13

@@ -12,7 +12,7 @@ from numbers import Real
 import numpy as np
 
 from ..core import Array, Columns, as_count
-from ..core.parallel import kernel, spread
+from ..core.parallel import kernel, parallel_for
 from ..core.spec import flat
 from ..core.symmetry import Symmetry
 from .base import System, uniform
@@ -182,5 +182,5 @@ class Oregonator(System):
                 reaction = _reaction(step / 2, eps, f)
                 _strang(field, self.size, horizon * self.substeps, *reaction, parts, np.float32(r / parts))
 
-        spread(run, len(fields))
+        parallel_for(run, len(fields))
         return fields.reshape(state.shape)

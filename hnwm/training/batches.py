@@ -12,8 +12,8 @@ from math import prod
 
 import numpy as np
 
-from ..core import ACTIONS, Array, Columns, stretch, take
-from ..core.parallel import spread, threads
+from ..core import ACTIONS, Array, Columns, action_window, take
+from ..core.parallel import parallel_for, threads
 from ..core.spec import Spec
 from ..core.symmetry import rescale
 from ..data.trajectories import Cases, Trajectories
@@ -70,7 +70,7 @@ class Pool:
                 )
 
         chunk = max(1, 10**7 // self.frames[0].nbytes)  # small windows are read many at a time
-        spread(fill, len(stale), chunk if getattr(self.data.states, "threadsafe", False) else slots)
+        parallel_for(fill, len(stale), chunk if getattr(self.data.states, "threadsafe", False) else slots)
         self.held = wanted
 
 # %% ../../nbs/11_internals/10_batches.ipynb #c10
@@ -106,7 +106,7 @@ def _augmented(spec: Spec, parts: list[tuple[Array, Array]], rng: np.random.Gene
                     frames = np.roll(frames, shifts[group], range(2, frames.ndim))
                 pairs[side, rows] = frames
 
-    spread(move, len(parts), -(-len(parts) // threads()) if prod(pairs.shape) > 1e5 else len(parts))
+    parallel_for(move, len(parts), -(-len(parts) // threads()) if prod(pairs.shape) > 1e5 else len(parts))
     return pairs[0], pairs[1], summarise(pairs.reshape(-1, *pairs.shape[2:]))
 
 # %% ../../nbs/11_internals/10_batches.ipynb #c12
@@ -139,7 +139,7 @@ class Batches:
             horizon = np.concatenate([horizon, np.full(len(picks), cases.horizon)])
             more = take(cases.params, picks)
             if ACTIONS in more:
-                more[ACTIONS] = stretch(cases.params[ACTIONS], picks, 0, self.horizons[-1])
+                more[ACTIONS] = action_window(cases.params[ACTIONS], picks, 0, self.horizons[-1])
             params = {name: np.concatenate([column, more[name]]) for name, column in params.items()}
         groups = min(self.size, 8 if state.nbytes > 1e5 else 4 if self.data.spec.shape else 2)
         parts = list(zip(np.array_split(state, groups), np.array_split(truth, groups), strict=True))

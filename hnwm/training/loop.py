@@ -27,7 +27,7 @@ from ..metrics import rmse
 from ..models.surrogate import Surrogate, pack, unpack
 from .batches import Batches
 from .loss import Loss
-from .recipe import Descent, Recipe
+from .recipe import Optimisers, Recipe
 
 # %% ../../nbs/11_internals/12_loop.ipynb #c5
 class _Run:
@@ -35,7 +35,7 @@ class _Run:
         model = replace(model, network=model.network.to(device), recipe=asdict(recipe), device=None)
         self.model, self.identity, self.step, self.seconds = model, identity, 0, 0.0
         self.best = copy.deepcopy(model.network.state_dict())
-        self.descent = Descent(model.network, [layer.weight for layer in model.network.wiring[3:]], recipe)
+        self.descent = Optimisers(model.network, [layer.weight for layer in model.network.wiring[3:]], recipe)
 
     def save(self, path: PathLike) -> None:
         arrays, record = pack(self.model)

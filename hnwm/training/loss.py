@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core import ACTIONS, Array, stretch
+from ..core import ACTIONS, Array, action_window
 from ..models.grids import to_patches
 from ..models.network import Network
 from ..models.surrogate import Surrogate, encode, own_units
@@ -64,7 +64,9 @@ class Loss(nn.Module):
             middle = leap(state, first)[0]
             middle = torch.where(tensor(first > 0).view(-1, *[1] * (state.ndim - 1)), middle, state)
             if ACTIONS in params:
-                params = params | {ACTIONS: stretch(params[ACTIONS], np.arange(len(first)), first, self.model.horizon)}
+                params = params | {
+                    ACTIONS: action_window(params[ACTIONS], np.arange(len(first)), first, self.model.horizon)
+                }
             doubled = leap(middle, batch.horizon - first)[0]
             loss = self.size(doubled - truth) if chain else loss
             loss = (1 - self.consistency) * loss + self.consistency * self.size(direct - doubled)

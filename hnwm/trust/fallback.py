@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..core import Array, Columns, Stepper, take
-from .probe import call, finite
+from ..core.steppers import checked_advance, finite
 
 # %% ../../nbs/07_gate/06_fallback.ipynb #c5
 def _attempt(solver: Stepper, state: Array, horizon: int, params: Columns) -> tuple[Array, Array]:
     try:
-        later = call(solver, state, horizon, params)
+        later = checked_advance(solver, state, horizon, params)
     except Exception as error:
         if len(state) == 1:
             return np.full_like(state, np.nan), np.array([f"{type(error).__name__}: {error}"], object)

@@ -17,14 +17,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core import Array, Columns, Params, Stepper, as_horizon, progress_bar, stages, take, with_actions
+from ..core import Array, Columns, Params, Stepper, as_horizon, progress_bar, split_actions, take, with_actions
 from ..core.files import PathLike
+from ..core.steppers import check_inputs, checked_advance
 from ..data.trajectories import Cases, Trajectories, draw_cases
 from ..metrics import rmse
 from ..models.ranges import summarise
 from .fallback import REASONS, Result, SolverError, solve_each
 from .novelty import strangeness
-from .probe import SCORES, Trust, call, probe, question
+from .probe import SCORES, Trust, probe
 from .thresholds import Rule, bound_factor, strangeness_limit, threshold
 
 # %% ../../nbs/07_gate/05_gate.ipynb #c5
@@ -170,7 +171,7 @@ def _calibrate(
     seen = defaultdict(list)
     with progress_bar(total, "calibrating", bool(total)) as bar:
         for cases in batches:
-            state, params = question(gate.model, cases.state, cases.horizon, cases.params)
+            state, params = check_inputs(gate.model, cases.state, cases.horizon, cases.params)
             trust, reason, strange = examine(gate, state, cases.horizon, params)
             errors = rmse(trust.prediction, cases.truth), rmse(state, cases.truth)
             score = np.where(reason > 0, inf, _reading(rule, trust))
@@ -208,7 +209,7 @@ def _leap(gate: Gate, state: Array, horizon: int, params: Columns) -> Result:
             bound = trust.estimate * gate.factors[horizon]
         bound[(reason > 0) | np.isnan(bound)] = inf
     else:
-        later = state if gate.solver is not None else call(gate.model, state, horizon, params)
+        later = state if gate.solver is not None else checked_advance(gate.model, state, horizon, params)
         later, (score, bound), reason = np.array(later), np.full((2, batch), inf), np.full(batch, _HORIZON)
     rows, errors = np.flatnonzero(reason), {}
     if gate.solver is not None and len(rows):
@@ -222,16 +223,16 @@ def _leap(gate: Gate, state: Array, horizon: int, params: Columns) -> Result:
 def _run(gate: Gate, state: ArrayLike, horizon: int, params: Params) -> Result:
     _rule(gate)
     horizon = as_horizon(horizon)
-    start, columns = question(gate.model, state, horizon, params)
+    start, columns = check_inputs(gate.model, state, horizon, params)
     if gate.solver is not None and not hasattr(gate.model, "spec"):
-        question(gate.solver, start, horizon, params)
+        check_inputs(gate.solver, start, horizon, params)
     usable = [step for step, limit in gate.thresholds.items() if limit > -inf]
     if not usable or horizon <= max(gate.thresholds):
         return replace(_leap(gate, start, horizon, columns), start=start.copy())
     whole, rest = divmod(horizon, max(usable))
     now, leaps, batch = start.copy(), [], len(start)
     errors: dict[int, str] = {}
-    for step, during in stages([max(usable)] * whole + [rest] * (rest > 0), columns):
+    for step, during in split_actions([max(usable)] * whole + [rest] * (rest > 0), columns):
         rows = np.setdiff1d(np.arange(batch), list(errors))
         leap = _leap(gate, now[rows], step, take(during, rows))
         now = now.astype(leap.state.dtype, copy=False)

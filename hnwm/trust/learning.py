@@ -15,6 +15,7 @@ import numpy as np
 
 from ..core import Stepper, take
 from ..core.files import PathLike, restore
+from ..core.steppers import checked_advance
 from ..data.trajectories import Cases, Trajectories
 from ..models.surrogate import Surrogate, unpack
 from ..training.batches import Batches
@@ -23,7 +24,6 @@ from ..training.loop import optimise
 from ..training.recipe import Recipe
 from .fallback import Result
 from .gate import Gate
-from .probe import call
 from .thresholds import Rule
 
 # %% ../../nbs/07_gate/07_learning.ipynb #c5
@@ -76,7 +76,7 @@ def _divide(gate: Gate, results: Sequence[Result], hold: int, seed: int) -> tupl
         params = {name: np.concatenate([result.params[name] for result in some]) for name in some[0].params}
         held = (rng.permutation(len(start)) < min(hold, len(start) // 3)) & ~failed
         if (unknown := held & ~deferred).any():
-            truth[unknown] = call(gate.solver, start[unknown], horizon, take(params, unknown))
+            truth[unknown] = checked_advance(gate.solver, start[unknown], horizon, take(params, unknown))
         for cases, rows in [(labels, deferred & ~held & ~failed), (sample, held)]:
             if rows.any():
                 truths = truth[rows].astype(start.dtype, copy=False)

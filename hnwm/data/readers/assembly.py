@@ -253,7 +253,8 @@ def assemble(pieces: list[Piece], request: Request, memory: float) -> Trajectori
     small = frames.lengths.sum() * prod(frames.shape[2:]) * frames.dtype.itemsize <= memory
     rows, times = _sample(frames, small)
     sample = frames.gather(rows, times)
-    details: dict[str, Any] = {"channels": frames.channels, "periodic": periodic}
+    edges_known = request.periodic is not None or first.periodic is not None
+    details: dict[str, Any] = {"channels": frames.channels, "periodic": periodic, "edges_known": edges_known}
     if first.spec is None:
         if request.missing is None:
             _undeclared_fill(sample, frames.channels, request)
