@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import hnwm
 from hnwm.data.readers.read import ReadWarning
 
-pytestmark = pytest.mark.filterwarnings("error::hnwm.readers.read.ReadWarning")
+pytestmark = pytest.mark.filterwarnings("error::hnwm.data.readers.read.ReadWarning")
 ROLES = ["trajectory", "time", "channel", "x", "y", "z"]
 AXES = "trajectory time x"
 U = np.random.default_rng(0).random((3, 6, 200))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import hnwm
 from hnwm.data.readers.read import ReadWarning
 
-pytestmark = pytest.mark.filterwarnings("error::hnwm.readers.read.ReadWarning")
+pytestmark = pytest.mark.filterwarnings("error::hnwm.data.readers.read.ReadWarning")
 CLEAN = "t,a,b\n0,1.5,-2\n0.5,2.25,3e-05\n1,1234.5,4\n1.5,0.125,5\n"
 TRUTH = [[[1.5, -2], [2.25, 3e-5], [1234.5, 4], [0.125, 5]]]
 

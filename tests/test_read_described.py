@@ -11,7 +11,7 @@ import zarr
 import hnwm
 from hnwm.data.readers.read import ReadWarning
 
-pytestmark = pytest.mark.filterwarnings("error::hnwm.readers.read.ReadWarning")
+pytestmark = pytest.mark.filterwarnings("error::hnwm.data.readers.read.ReadWarning")
 
 
 def noise(*shape):
