@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import hnwm
+from hnwm.data.fingerprints import training_fingerprints
 from hnwm.metrics import rmse
 
 
@@ -88,3 +89,29 @@ def test_bad_data():
         hnwm.fit(data, steps=5)
     with pytest.raises(ValueError, match="never change"):
         hnwm.fit(hnwm.Trajectories(np.ones((9, 9, 2))), steps=5)
+
+
+@pytest.mark.parametrize("size", [2.0**-100, 2.0**100])  # about 1e-30 and 1e30
+@pytest.mark.parametrize("grid", [False, True])
+def test_float32_data_of_any_size_gives_the_same_results(size, grid):
+    heat = diffusing((8,), 30)
+    states = (heat.states if grid else heat.states[:, :, 0]).astype(np.float32)
+
+    def results(size):
+        data = hnwm.Trajectories(states * np.float32(size), params=heat.params)
+        model, cases = hnwm.fit(data, steps=10, batch=8, validations=2), data.cases(8)
+        found = [model.history[-1]["rmse"]]
+        for score in ("default", "doubled", "paper"):
+            found += vars(hnwm.probe(model, cases.state, 8, cases.params, score)).values()
+        return [np.asarray(values, float) / size for values in found]
+
+    for scaled, usual in zip(results(size), results(1), strict=True):
+        assert np.abs(scaled - usual).max() < 0.01 * np.abs(usual).max()
+
+
+def test_a_model_keeps_the_fingerprints_of_all_its_training_data(tmp_path):
+    data = diffusing((8,))
+    model = hnwm.fit(data, steps=2, checkpoint=tmp_path / "run")
+    model.save(tmp_path / "model")
+    for again in model.to("cpu"), model.resized((16,)), hnwm.load(tmp_path / "run"), hnwm.load(tmp_path / "model"):
+        assert np.array_equal(again.fingerprints, training_fingerprints(data)) and len(again.fingerprints) == 3 * 12

@@ -21,6 +21,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from . import Array
+from ..migration import upgrade
 
 # %% ../../nbs/11_internals/05_files.ipynb #c5
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -46,7 +47,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 # %% ../../nbs/11_internals/05_files.ipynb #c8
-FORMATS = {"model": 2, "gate": 2, "checkpoint": 2, "data": 2}  # the newest version of each kind that can be read
+FORMATS = {"model": 3, "gate": 3, "checkpoint": 3, "data": 2}  # the newest version of each kind that can be read
 
 
 def require_version(path: PathLike, kind: str, version: int) -> None:
@@ -89,7 +90,7 @@ def restore(path: PathLike, *kinds: str) -> tuple[dict[str, Array], dict[str, An
         raise ValueError(f"{name} is damaged or is not an hnwm {kinds[0]} file ({error}); copy it again") from error
     if header.get("crc32") != _checksum(arrays, header.get("record", "")):
         raise ValueError(f"{name} is damaged: its checksum does not match; copy it again")
-    return arrays, json.loads(header["record"]) | {"version": int(header["version"])}
+    return upgrade(arrays, json.loads(header["record"]) | {"version": int(header["version"])})
 
 # %% ../../nbs/11_internals/05_files.ipynb #c11
 def require_memory(size: float, what: str, remedy: str) -> None:

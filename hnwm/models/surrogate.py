@@ -83,7 +83,7 @@ class Surrogate:
     reach: float = 1.0
     recipe: dict[str, Any] = field(default_factory=dict)  # how it was trained
     history: list[dict[str, float]] = field(default_factory=list)  # a row for each validation
-    atlas: Array | None = None  # the clusters of its training states, for a grid
+    fingerprints: Array | None = None  # hashes of its training frames, so that a gate can refuse to calibrate on them
     device: str | None = None  # None is the fast path; a torch device runs the reference there
     cheap = True  # safe to call from several threads
 
@@ -112,11 +112,6 @@ class Surrogate:
             later[rows], more = _leap(self, later[rows], condition[rows], units[rows], doubt)
             expected[rows] += more
         return later, expected
-
-    def landmarks(self, summaries: Array, params: Columns) -> Array:
-        "Where states with these summaries lie in the atlas: in the network's units, with large values compressed."
-        units = rescale(self.spec.scalings, summaries[:, 1], params)[0] * self.network.spread.cpu().numpy()
-        return np.arcsinh(summaries / units[:, None]).reshape(len(summaries), 3 * units.shape[1])
 
     def to(self, device: str | None) -> Self:
         "A copy that predicts with torch on `device`, such as 'cuda', or on the fast CPU path for `None`."
@@ -210,7 +205,7 @@ WEIGHTS = Path(str(files("hnwm"))) / "weights"
 def pack(model: Surrogate) -> tuple[dict[str, Array], dict[str, Any]]:
     "A model as arrays and a JSON record."
     arrays = {name: tensor.cpu().numpy() for name, tensor in model.network.state_dict().items()}
-    arrays |= {} if model.atlas is None else {"atlas": model.atlas}
+    arrays |= {} if model.fingerprints is None else {"fingerprints": model.fingerprints}
     record = {name: getattr(model, name) for name in ("horizon", "scales", "reach", "recipe", "history")}
     parts = {"architecture": asdict(model.network.architecture), "ranges": asdict(model.ranges)}
     return arrays, record | parts | {"spec": model.spec.to_json()}
@@ -227,7 +222,13 @@ def unpack(arrays: dict[str, Array], record: dict[str, Any]) -> Surrogate:
     )
     rest = {name: record[name] for name in ("reach", "recipe", "history")}
     return Surrogate(
-        network, spec, record["horizon"], ranges, tuples(record["scales"]), atlas=arrays.get("atlas"), **rest
+        network,
+        spec,
+        record["horizon"],
+        ranges,
+        tuples(record["scales"]),
+        fingerprints=arrays.get("fingerprints"),
+        **rest,
     )
 
 

@@ -88,7 +88,8 @@ def _begin(model: Surrogate, batches: Batches, recipe: Recipe, checkpoint: PathL
     if not _same_run(record, identity, recipe, batches):
         name = Path(checkpoint).name
         raise ValueError(f"{name} belongs to a run with other data or settings; delete it or name another")
-    run = _Run(unpack(arrays, record), recipe, identity, device)
+    saved = replace(unpack(arrays, record), spec=model.spec, fingerprints=model.fingerprints)
+    run = _Run(saved, recipe, identity, device)
     run.resume(arrays, record)
     return run
 

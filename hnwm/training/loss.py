@@ -23,9 +23,10 @@ def root_mean_square(values: Tensor) -> Tensor:
 
 # %% ../../nbs/05_surrogates/04_loss.ipynb #c9
 def _doubt_loss(network: Network, doubt: Tensor, gap: Tensor, amplitude: Tensor) -> Tensor:
+    gap = gap / amplitude.to(gap.dtype).view(-1, *[1] * (gap.ndim - 1))
     patches = to_patches(gap, network.architecture.patch, network.periodic)
     actual = root_mean_square(patches.reshape(doubt.numel(), -1)).view_as(doubt)
-    actual = (actual / amplitude[:, None]).float()
+    actual = actual.float()
     expected, size = doubt.clamp(-20, 20).exp(), root_mean_square(actual) + 1e-6
     overall = nn.functional.smooth_l1_loss(root_mean_square(expected).log(), size.log(), beta=0.5)
     return overall + torch.log1p(root_mean_square(expected - actual) / size).mean()

@@ -24,7 +24,6 @@ from ..data.trajectories import Cases, Trajectories, draw_cases
 from ..metrics import rmse
 from ..models.ranges import summarise
 from .fallback import REASONS, Result, SolverError, solve_each
-from .novelty import strangeness
 from .probe import SCORES, Trust, probe
 from .thresholds import Rule, bound_factor, strangeness_limit, threshold
 
@@ -124,9 +123,7 @@ def _novelty(gate: Gate, state: Array, params: Columns) -> tuple[Array, Array]:
         return np.zeros(len(state), int), np.zeros(len(state))
     summaries, ranges = summarise(state), model.ranges
     reason = np.maximum(_STATE * ranges.new_states(summaries), _PARAMS * ranges.new_params(params, len(state)))
-    if model.atlas is None:
-        return reason, np.zeros(len(state))
-    return reason, strangeness(model.atlas, model.landmarks(summaries, params))
+    return reason, np.zeros(len(state))
 
 
 def examine(gate: Gate, state: Array, horizon: int, params: Columns) -> tuple[Trust, Array, Array]:
