@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+import hnwm
 from hnwm.metrics import case_mean, error_map, mean_and_rms, rmse, vrmse
+from hnwm.rl.networks import Setup, fit_world_model
+from hnwm.rl.rollouts import Polynomial
 
 SIZES = [1e-30, 1e-22, 1.0, 1e19, 1e30]
 SHAPES = [(5, 3), (5, 3, 1), (5, 2, 37), (5, 4, 9, 8), (2, 1, 3, 4, 5)]
@@ -50,3 +53,55 @@ def test_metrics_take_empty_batches_and_views():
     assert rmse(empty, empty).shape == (0,) and error_map(empty, empty).shape == (0, 4)
     values = np.arange(24.0).reshape(2, 3, 4)
     np.testing.assert_allclose(rmse(values[:, :, ::-1], values.astype(np.float32)), np.sqrt(5))
+
+
+def spirals(size=1.0, constant=None):
+    "Damped rotations, perhaps with a third channel that never varies."
+    real, imaginary = np.random.default_rng(0).normal(size=(2, 100, 1))
+    turns = (real + 1j * imaginary) * np.exp((-0.02 + 0.15j) * np.arange(17))
+    channels = [turns.real, turns.imag] + ([] if constant is None else [np.full(turns.shape, constant)])
+    return size * np.stack(channels, axis=-1)
+
+
+WORLD_MODELS = {
+    "polynomial": lambda data: Polynomial(data, 2),
+    "residual": lambda data: fit_world_model("residual", data, steps=60),
+    "rnn": lambda data: fit_world_model("rnn", data, steps=60),
+    "paper": lambda data: fit_world_model("residual", data, Setup(increments=False, normalise=False), steps=60),
+}
+
+
+@pytest.mark.parametrize("make", WORLD_MODELS.values(), ids=WORLD_MODELS)
+def test_world_models_ignore_the_units(make):
+    def prediction(size):
+        states = spirals(size).astype(np.float32)
+        return make(hnwm.Trajectories(states)).advance(states[:, 0], 4) / size
+
+    expected, states = prediction(1.0), spirals()
+    assert np.abs(expected - states[:, 4]).mean() < 0.3 * np.abs(states[:, 0] - states[:, 4]).mean()
+    for size in (2.0**-100, 2.0**100):  # 1e-30 and 1e30, without new rounding for training to amplify
+        np.testing.assert_allclose(prediction(size), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("constant", [0.0, 0.3])
+@pytest.mark.parametrize("make", WORLD_MODELS.values(), ids=WORLD_MODELS)
+def test_world_models_ignore_a_constant_channel(make, constant, dtype):
+    states = spirals(constant=constant).astype(dtype)
+    model, start = make(hnwm.Trajectories(states)), states[:, 0]
+    expected = model.advance(start, 4)
+    assert np.abs(expected - states[:, 4]).mean() < 0.3 * np.abs(start - states[:, 4]).mean()
+    np.testing.assert_allclose(expected[:, 2], constant)
+    for nearly in (start.astype(np.float32), start + [0, 0, 1e-6]):
+        np.testing.assert_allclose(model.advance(nearly, 4), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_check_system_judges_alike(size):
+    def start(rng):
+        return size * rng.normal(size=(1, 8))
+
+    settings = {"dtype": np.float32, "periodic": True}
+    hnwm.check_system(hnwm.from_step(lambda u: (u + np.roll(u, 1)) / 2, start, **settings))
+    with pytest.raises(ValueError, match="a shift changes the result"):
+        hnwm.check_system(hnwm.from_step(lambda u: u * np.linspace(0.5, 1, 8), start, **settings))
