@@ -20,7 +20,7 @@ setup(
     license="MIT",
     python_requires=f">={settings['min_python']}",
     packages=find_packages(include=["hnwm", "hnwm.*"]),
-    package_data={"hnwm": ["py.typed", "weights/*.safetensors"]},
+    package_data={"hnwm": ["py.typed", "__init__.pyi", "weights/*.safetensors"]},
     install_requires=settings["requirements"].split(),
     extras_require={
         key.removesuffix("_requirements"): value.split()

@@ -26,7 +26,8 @@ from importlib.util import find_spec
 import hnwm
 from hnwm.core import refused
 
-assert (files("hnwm") / "py.typed").is_file() and "site-packages" in hnwm.__file__
+assert all((files("hnwm") / name).is_file() for name in ("py.typed", "__init__.pyi"))
+assert "site-packages" in hnwm.__file__
 assert not any(map(find_spec, ["nbdev", "IPython", "ipywidgets", "gymnasium", "xarray"]))
 with refused('pip install ".[rl]"', ModuleNotFoundError):
     hnwm.record("Pendulum-v1", 1)
