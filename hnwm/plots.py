@@ -55,39 +55,66 @@ def draw_field(panel: Any, spec: Spec, values: Array, state: Array, **style: Any
     return None
 
 # %% ../nbs/11_internals/13_plots.ipynb #c8
+def _draw_group(
+    figure: Figure,
+    panels: Sequence[Any],
+    spec: Spec,
+    fields: Sequence[Array],
+    states: Sequence[Array],
+    label: str,
+    **style: Any,
+) -> None:
+    "Replace what is in some panels by `fields`, on one colour scale. `states` place the bodies of a scene."
+    scene = states[0].ndim > 1 + len(spec.shape)
+    old_bars = [old.colorbar for old in (*panels[-1].images, *panels[-1].collections)]
+    for panel, values, state in zip(panels, fields, states, strict=True):
+        for old in (*panel.images, *panel.collections, *panel.lines, *panel.patches):
+            old.remove()
+        panel.ignore_existing_data_limits = True
+        drawn = draw_field(panel, spec, values, state, **style)
+        if not scene and panel is not panels[0]:
+            panel.sharey(panels[0])
+            panel.tick_params(labelleft=False)
+    if drawn:
+        drawn.colorbar = old_bars[0] if old_bars else figure.colorbar(drawn, ax=panels, shrink=0.8)
+        drawn.colorbar.update_normal(drawn)
+        drawn.colorbar.set_label(label)
+    if not scene:
+        panels[0].set_ylabel("y" if len(spec.shape) > 1 else label)
+
+
 def five_panels(
-    spec: Spec, state: Array, prediction: Array, truth: Array, trust_map: Array, channel: int = 0, title: str = "",
+    spec: Spec,
+    state: Array,
+    prediction: Array,
+    truth: Array,
+    trust_map: Array,
+    channel: int = 0,
+    title: str = "",
     figure: Figure | None = None,
-) -> Figure:  # fmt: skip
+) -> Figure:
     "The picture for one case. The states are `(channel, *space)`, and `trust_map` is `(*space)`."
-    states, maps = [state, prediction, truth], [trust_map, error_map(prediction[None], truth[None])[0]]
-    scene, dims = state.ndim > 1 + len(spec.shape), len(spec.shape)
+    scene = state.ndim > 1 + len(spec.shape)
     figure = figure or Figure(figsize=(13, 3.3), dpi=72, layout="constrained")
-    panels = np.array(figure.axes[:5] or figure.subplots(1, 5, subplot_kw={"projection": "3d"} if scene else {}))
+    panels = list(figure.axes[:5] or figure.subplots(1, 5, subplot_kw={"projection": "3d"} if scene else {}))
     for panel, name in zip(panels, _TITLES, strict=True):
         panel.set_title(name)
     figure.suptitle(title, parse_math=False)
-    shown = [np.arange(state.shape[-1]) if scene else one[channel] if dims else one for one in states]
-    label = "body" if scene else _name(spec, channel) if dims else "value"
-    groups = [(panels[:3], shown, "viridis", label), (panels[3:], maps, "magma", "distance, over all channels")]
-    for some, fields, colours, label in groups:
-        settled = fields[1:] if len(fields) == 3 and dims > 1 else fields  # a blast's first frame would hide the rest
-        style = {"cmap": colours, "vmin": np.min(settled) if len(fields) == 3 else 0, "vmax": np.max(settled)}
-        bars = [old.colorbar for old in (*some[-1].images, *some[-1].collections)]
-        for panel, values, places in zip(some, fields, states if len(fields) == 3 else [prediction] * 2, strict=True):
-            for old in (*panel.images, *panel.collections, *panel.lines, *panel.patches):
-                old.remove()
-            panel.ignore_existing_data_limits = True
-            drawn = draw_field(panel, spec, values, places, **style)
-            if not scene and panel is not some[0]:
-                panel.sharey(some[0])
-                panel.tick_params(labelleft=False)
-        if drawn:
-            drawn.colorbar = bars[0] if bars else figure.colorbar(drawn, ax=some, shrink=0.8)
-            drawn.colorbar.update_normal(drawn)
-            drawn.colorbar.set_label(label)
-        if not scene:
-            some[0].set_ylabel("y" if dims > 1 else label)
+
+    states = [state, prediction, truth]
+    if scene:
+        shown, label = [np.arange(state.shape[-1])] * 3, "body"
+    elif spec.shape:
+        shown, label = [one[channel] for one in states], _name(spec, channel)
+    else:
+        shown, label = states, "value"
+    scaled_by = shown[1:] if len(spec.shape) > 1 else shown  # a blast's first frame would hide the rest
+    low, high = np.min(scaled_by), np.max(scaled_by)
+    _draw_group(figure, panels[:3], spec, shown, states, label, cmap="viridis", vmin=low, vmax=high)
+
+    maps = [trust_map, error_map(prediction[None], truth[None])[0]]
+    label = "distance, over all channels"
+    _draw_group(figure, panels[3:], spec, maps, [prediction] * 2, label, cmap="magma", vmin=0, vmax=np.max(maps))
     return figure
 
 # %% ../nbs/11_internals/13_plots.ipynb #c13
@@ -110,11 +137,13 @@ def curves(
     table: Any, x: str, xlabel: str, ylabel: str, by: str = "split", shared: bool = True, **scales: Any
 ) -> Figure:
     "A long table's `value` against `x`: a panel for each `by`, a line for each method, a band for any interval."
-    figure, panels = row_of_panels(titles := list(table[by].unique()), xlabel, ylabel, sharey=shared)
+    titles = list(table[by].unique())
+    figure, panels = row_of_panels(titles, xlabel, ylabel, sharey=shared)
     for panel, title in zip(panels, titles, strict=True):
         for method in table["method"].unique():
             rows = table[(table[by] == title) & (table["method"] == method)].sort_values(x)
-            [line] = panel.plot(at := rows[x].astype(float), rows["value"], marker="o", ms=3, label=method)
+            at = rows[x].astype(float)
+            [line] = panel.plot(at, rows["value"], marker="o", ms=3, label=method)
             if "low" in rows:
                 panel.fill_between(at, rows["low"], rows["high"], color=line.get_color(), alpha=0.15, lw=0)
     for panel in panels:

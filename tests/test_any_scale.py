@@ -1,10 +1,14 @@
 "The units of the data change no result, from 1e-30 to 1e30 in float32."
 
+import io
+
 import numpy as np
 import pytest
 
 import hnwm
+from hnwm.core.spec import Spec
 from hnwm.metrics import case_mean, error_map, mean_and_rms, rmse, vrmse
+from hnwm.plots import five_panels
 from hnwm.rl.networks import Setup, fit_world_model
 from hnwm.rl.rollouts import Polynomial
 
@@ -105,3 +109,15 @@ def test_check_system_judges_alike(size):
     hnwm.check_system(hnwm.from_step(lambda u: (u + np.roll(u, 1)) / 2, start, **settings))
     with pytest.raises(ValueError, match="a shift changes the result"):
         hnwm.check_system(hnwm.from_step(lambda u: u * np.linspace(0.5, 1, 8), start, **settings))
+
+
+@pytest.mark.parametrize("shape", [(), (12,), (12, 12)])
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+def test_the_five_panels_fit_their_scales_to_the_data(size, shape):
+    state, prediction, truth = (size * np.random.default_rng(0).normal(size=(3, 2, *shape))).astype(np.float32)
+    distance = np.linalg.norm(prediction.astype(float) - truth, axis=0)
+    figure = five_panels(Spec(("u", "v"), shape), state, prediction, truth, distance.astype(np.float32) / 2)
+    figure.savefig(io.BytesIO())
+    panel = figure.axes[4]
+    _, top = panel.images[0].get_clim() if len(shape) == 2 else panel.get_ylim()
+    assert top == pytest.approx(distance.max(), rel=0.1, abs=0)

@@ -9,6 +9,7 @@ __all__ = ['Array', 'Params', 'Columns', 'MAX_HORIZON', 'ACTIONS', 'Stepper', 'r
 # %% ../../nbs/11_internals/01_core.ipynb #c2
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from math import ceil
 from numbers import Real
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
@@ -59,7 +60,7 @@ def as_horizon(horizon: Any, least: int = 1) -> int:
 # %% ../../nbs/11_internals/01_core.ipynb #c10
 def legs(horizon: int, longest: int) -> list[int]:
     "The fewest near-equal leaps, none longer than `longest`, that add up to `horizon`."
-    count = -(-horizon // longest)
+    count = ceil(horizon / longest)
     return [(horizon + index) // count for index in range(count)]
 
 # %% ../../nbs/11_internals/01_core.ipynb #c13
@@ -125,7 +126,10 @@ def split_actions(steps: Iterable[int], columns: Columns) -> Iterator[tuple[int,
     "Each of these consecutive leaps, with the columns that apply during it."
     done = 0
     for step in steps:
-        yield step, columns | {ACTIONS: columns[ACTIONS][:, done : done + step]} if ACTIONS in columns else columns
+        if ACTIONS in columns:
+            yield step, columns | {ACTIONS: columns[ACTIONS][:, done : done + step]}
+        else:
+            yield step, columns
         done += step
 
 

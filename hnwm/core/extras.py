@@ -13,7 +13,8 @@ from types import ModuleType
 # %% ../../nbs/11_internals/18_extras.ipynb #c5
 def optional(module: str, extra: str) -> ModuleType:
     "Import a module that comes with one of the package's extras."
-    if find_spec(top := module.partition(".")[0]) is None:
+    top = module.partition(".")[0]
+    if find_spec(top) is None:
         raise ModuleNotFoundError(
             f'this needs the package {top}; in a clone of hnwm, run: pip install ".[{extra}]"', name=top
         )

@@ -56,15 +56,20 @@ class Scaling:
 
 
 def rescale(scalings: Sequence[Scaling], means: Array, params: Columns) -> tuple[Array, Array, Columns]:
-    "From each case's channel means: its unit for each channel, its pace, and its parameters in those units."
+    "From each case's channel means: its unit for each channel, its time scale, and its parameters in those units."
     if not scalings:
         return np.ones_like(means, float), np.ones(len(means)), params
-    logs, typical = np.zeros((len(means), means.shape[1] + 1)), dict(params)
+    logs = np.zeros((len(means), means.shape[1] + 1))  # of each channel's unit, and last of the time scale
+    typical = dict(params)
     for scaling in scalings:
-        if isinstance(by := scaling.by, str):
-            ratio, power, typical[by] = params[by] / scaling.typical, 1.0, np.full(len(means), scaling.typical)
+        by = scaling.by
+        if isinstance(by, str):
+            ratio = params[by] / scaling.typical
+            power = 1.0
+            typical[by] = np.full(len(means), scaling.typical)
         else:
-            ratio, power = means[:, by] * np.exp(-logs[:, by]) / scaling.typical, scaling.channels[by]
+            ratio = means[:, by] * np.exp(-logs[:, by]) / scaling.typical
+            power = scaling.channels[by]
         logs += np.outer(np.log(np.where(ratio > 0, ratio, 1)) / power, (*scaling.channels, scaling.rate))
     factors = np.exp(logs)
     return factors[:, :-1], factors[:, -1], typical

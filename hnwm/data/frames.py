@@ -23,7 +23,8 @@ class Frames:
     threadsafe = False  # whether several trajectories may be read at once
 
     def __init__(self, lengths: Sequence[int] | Array, frame_shape: Sequence[int], dtype: Any) -> None:
-        self.lengths, self.dtype = np.asarray(lengths, np.int64), np.dtype(dtype)
+        self.lengths = np.asarray(lengths, np.int64)
+        self.dtype = np.dtype(dtype)
         self.shape = (len(self.lengths), int(self.lengths.max(initial=0)), *frame_shape)
         self.ndim = len(self.shape)
 
@@ -44,23 +45,27 @@ class Frames:
     def fetch(self, rows: Array, times: Array) -> Array:
         "`gather` for checked indices of one shape. This visits each trajectory once; a subclass may know better."
         out = np.empty((rows.size, *self.shape[2:]), self.dtype)
-        order, moments = np.argsort(rows, axis=None, kind="stable"), times.ravel()
+        order = np.argsort(rows, axis=None, kind="stable")
+        flat_times = times.ravel()
         visited, firsts = np.unique(rows.ravel()[order], return_index=True)
         places = np.split(order, firsts[1:])
 
         def visit(some: slice) -> None:
             for row, place in zip(visited[some], places[some], strict=True):
-                wanted, back = np.unique(moments[place], return_inverse=True)
+                wanted, back = np.unique(flat_times[place], return_inverse=True)
                 found = self.read(int(row), wanted)
-                out[place] = found if np.array_equal(wanted, moments[place]) else found[back]
+                out[place] = found if np.array_equal(wanted, flat_times[place]) else found[back]
 
         parallel_for(visit, len(visited), 1 if self.threadsafe else max(len(visited), 1))
         return out.reshape(*rows.shape, *self.shape[2:])
 
     def __getitem__(self, key: Any) -> Array:
         key = key if isinstance(key, tuple) else (key,)
+        # The leading parts of the key pick frames. NumPy applies them to grids of trajectory and frame numbers.
         lead = next((at for at, part in enumerate(key[:2]) if part is Ellipsis or part is None), 2)
-        rows, times = (grid[key[:lead]] for grid in np.broadcast_arrays(*np.ogrid[: self.shape[0], : self.shape[1]]))
+        all_rows, all_times = np.broadcast_arrays(*np.ogrid[: self.shape[0], : self.shape[1]])
+        rows, times = all_rows[key[:lead]], all_times[key[:lead]]
+        # The rest of the key applies to the frames, after the axes that the leading parts produced.
         kept = rows.ndim - (2 - min(lead, len(key)))
         return self.gather(rows, times)[(slice(None),) * kept + key[lead:]]
 
@@ -80,9 +85,8 @@ class Listed(Frames):
     def __init__(self, arrays: Sequence[Array]) -> None:
         if len(shapes := {array.shape[1:] for array in arrays}) != 1:
             raise ValueError(f"trajectories may differ in length only, but their frames have shapes {sorted(shapes)}")
-        super().__init__(
-            [len(array) for array in arrays], shapes.pop(), np.result_type(*{array.dtype for array in arrays})
-        )
+        dtype = np.result_type(*{array.dtype for array in arrays})
+        super().__init__([len(array) for array in arrays], shapes.pop(), dtype)
         self.arrays = arrays
 
     def read(self, trajectory: int, times: Array) -> Array:
@@ -90,11 +94,13 @@ class Listed(Frames):
 
 # %% ../../nbs/11_internals/07_frames.ipynb #c11
 class Part(Frames):
-    "Stretches of another array's trajectories."
+    "Parts of another array's trajectories: `lengths` frames of each of `rows`, from frame `firsts` on."
 
     def __init__(self, whole: Array | Frames, rows: Array, firsts: Array, lengths: Array) -> None:
         super().__init__(lengths, whole.shape[2:], whole.dtype)
-        self.whole, self.rows, self.firsts = whole, rows, firsts
+        self.whole = whole
+        self.rows = rows
+        self.firsts = firsts
         self.threadsafe = getattr(whole, "threadsafe", False)
 
     def fetch(self, rows: Array, times: Array) -> Array:

@@ -47,7 +47,8 @@ def scratch(out: PathLike) -> Path:
 
 def write_table(name: str, rows: Iterable[Mapping[str, Any]], out: PathLike) -> pd.DataFrame:
     "Put `rows` in a table, in place of earlier rows for the same systems, and return them."
-    new, path = pd.DataFrame(list(rows)), scratch(out) / "data" / "results" / f"{name}.csv"
+    path = scratch(out) / "data" / "results" / f"{name}.csv"
+    new = pd.DataFrame(list(rows))
     new = new.reindex(columns=[*COLUMNS, *new.columns.difference(COLUMNS, sort=False)]).astype({"horizon": "Int64"})
     old = read_table(name, out) if path.exists() else new
     save_csv(pd.concat([old[~old["system"].isin(new["system"])], new]), path)

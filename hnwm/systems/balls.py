@@ -24,13 +24,16 @@ def _hop(speed: float, time: float, restitution: float, gravity: float) -> tuple
     for _ in range(2):  # the first flights are cheaper to take off one by one than through logarithms
         landed = time > flight
         kept = restitution if landed else 1.0
-        time, speed, flight = time - landed * flight, speed * kept, flight * kept
+        time -= landed * flight
+        speed *= kept
+        flight *= kept
     if time * (1 - restitution) >= flight:
         return 0.0, 0.0
     if restitution == 1:
         time %= flight
     elif time > flight:
-        total, decay = flight / (1 - restitution), log(restitution)
+        total = flight / (1 - restitution)
+        decay = log(restitution)
         shrink = decay * np.floor(log1p(-time * (1 - restitution) / flight) / decay)
         speed *= exp(shrink)
         time = min(max(time + total * expm1(shrink), 0.0), 2 * speed / gravity)
@@ -48,12 +51,15 @@ def _fall(
         arrival = sqrt(max(v * v + 2 * gravity * (z - wall), 0.0))
         if arrival == 0:
             return z, 0.0
-        arc, speeds = (v > 0) & (not upper), abs(v) + arrival  # in an arc the ball rises, turns and comes down
+        arc = (v > 0) & (not upper)  # the ball rises, turns and comes down
+        speeds = abs(v) + arrival
         impact = (speeds if arc else 2 * abs(wall - z)) / (gravity if arc else speeds)
         if impact >= time:
             z, v = z + time * (v - gravity * time / 2), v - gravity * time
             break
-        z, v, time = wall, restitution * (-arrival if upper else arrival), time - impact
+        z = wall
+        v = restitution * (-arrival if upper else arrival)
+        time -= impact
         if not upper and v * v < 2 * gravity * (high - low):
             height, v = _hop(v, time, restitution, gravity)
             z += height
@@ -94,6 +100,9 @@ _BANDS = {  # restitution, gravity
     "ood_near": ([(0.5, 0.7), (0.95, 0.99)], [(7.5, 9.0), (10.5, 12.0)]),
     "ood_far": ([(0.3, 0.5)], [(5.0, 7.5), (12.0, 15.0)]),
 }
+_START_REACH = 0.425  # from the middle of the box: 0.075 short of the walls
+_MOST_SPIN = 5
+_BALLS_PER_CHUNK = 4096  # enough work to be worth a thread
 _MAX_TRAVEL = 1e8  # in box widths; an elastic ball costs one turn of the loop for each
 
 
@@ -138,11 +147,14 @@ class Balls(System):
     cheap = True
 
     def start(self, rng: np.random.Generator, split: str) -> tuple[Array, dict[str, float]]:
-        x, y, z, pace, up, turn, wx, wy, wz = rng.uniform(-1, 1, 9).tolist()
-        speed, angle = 2 + pace, turn * tau / 2
-        level = speed * sqrt(1 - up * up)
-        position, spin = (0.425 * x, 0.425 * y, 0.5 + 0.425 * z), (5 * wx, 5 * wy, 5 * wz)
-        state = np.array([*position, level * cos(angle), level * sin(angle), speed * up, *spin], np.float32)
+        x, y, z, faster, up, turn, wx, wy, wz = rng.uniform(-1, 1, 9).tolist()
+        speed = 2 + faster
+        angle = turn * tau / 2
+        level = speed * sqrt(1 - up * up)  # the horizontal part of the speed
+        position = _START_REACH * x, _START_REACH * y, 0.5 + _START_REACH * z
+        velocity = level * cos(angle), level * sin(angle), speed * up
+        spin = _MOST_SPIN * wx, _MOST_SPIN * wy, _MOST_SPIN * wz
+        state = np.array([*position, *velocity, *spin], np.float32)
         restitution, gravity = _BANDS.get(split, _BANDS["train"])
         return state, {"restitution": uniform(rng, *restitution), "gravity": uniform(rng, *gravity)}
 
@@ -151,9 +163,11 @@ class Balls(System):
         return (np.square(state[:, 3:6]).sum(axis=1) / 2 + params["gravity"] * state[:, 2])[:, None]
 
     def solve(self, state: Array, horizon: int, params: Columns) -> Array:
-        time, restitution, gravity = horizon * self.dt, params["restitution"], params["gravity"]
-        balls, walls = flat(state), self.spec.bounds(state.dtype)
+        time = horizon * self.dt
+        restitution, gravity = params["restitution"], params["gravity"]
+        balls = flat(state)
+        walls = self.spec.bounds(state.dtype)
         _check(balls, time, restitution, gravity)
-        chunk = max(1, 4096 // max(1, balls.shape[2]))
+        chunk = max(1, _BALLS_PER_CHUNK // max(1, balls.shape[2]))
         parallel_for(lambda rows: _fly(balls[rows], time, walls, restitution[rows], gravity[rows]), len(balls), chunk)
         return balls.reshape(state.shape)

@@ -16,81 +16,87 @@ from ..core.parallel import kernel
 
 # %% ../../nbs/03_solvers/05_euler_scheme.ipynb #c5
 _WIDTH, _MARGIN = 128, 8  # cells in a line, and spare places at each end
-_A, _B, _C, _LINE = (channel * (_WIDTH + 2 * _MARGIN) for channel in (1, 2, 3, 4))  # where channels 1 to 3 begin
+_ROW = _WIDTH + 2 * _MARGIN  # places for one channel
+_CH1, _CH2, _CH3 = _ROW, 2 * _ROW, 3 * _ROW  # where channels 1 to 3 begin
+_LINE = 4 * _ROW
+_MOST_STEPS = 1000  # times the steps that a frame takes at wave speed 1; a state that needs more is hopeless
 _ZERO, _HALF, _ONE = float32(0), float32(0.5), float32(1)
 _TINY = float32(1e-10)  # a speed, or the square of a speed of sound, that counts as nothing
+_REPAIRABLE = float32(0.9)  # a total energy under this share of the kinetic energy is a failure, and not rounding
+_JUST_OVER_ONE = float32(1.000001)  # by a few roundings, so that a repaired pressure is positive
 _stage = kernel(_nrt=False)  # allocates nothing, so its slices need no reference counts
 
 
 @_stage
-def _most(a: float32, b: float32) -> float32:
+def _max(a: float32, b: float32) -> float32:
     return a if a > b else b
 
 
 @_stage
-def _least(a: float32, b: float32) -> float32:
+def _min(a: float32, b: float32) -> float32:
     return a if a < b else b
 
 # %% ../../nbs/03_solvers/05_euler_scheme.ipynb #c7
 @_stage
 def _primitives(cells: Array, out: Array, count: int, along_x: bool, gamma: float32) -> None:
     for i in range(count):
-        density, mx, my, energy = cells[i], cells[_A + i], cells[_B + i], cells[_C + i]
+        density, mx, my, energy = cells[i], cells[_CH1 + i], cells[_CH2 + i], cells[_CH3 + i]
         volume = _ONE / density
         u, v = mx * volume, my * volume
         pressure = (gamma - _ONE) * (energy - _HALF * (mx * u + my * v))
-        out[i], out[_C + i] = density, _most(pressure, _TINY * density)
-        out[_A + i], out[_B + i] = (u if along_x else v), (v if along_x else u)
+        out[i], out[_CH3 + i] = density, _max(pressure, _TINY * density)
+        out[_CH1 + i], out[_CH2 + i] = (u if along_x else v), (v if along_x else u)
 
 # %% ../../nbs/03_solvers/05_euler_scheme.ipynb #c9
 @_stage
 def _slope(before: float32, here: float32, after: float32) -> float32:
     back, ahead = here - before, after - here
-    return _most(_least(back, ahead), _least(_most(back, ahead), _ZERO))
+    return _max(_min(back, ahead), _min(_max(back, ahead), _ZERO))
 
 # %% ../../nbs/03_solvers/05_euler_scheme.ipynb #c12
 @_stage
 def _faces(
     before: Array, here: Array, after: Array, low: Array, high: Array, count: int, ratio: float32, gamma: float32
 ) -> None:
-    half, share = _HALF * ratio, float32(0.1)
+    half = _HALF * ratio
+    share = float32(0.1)  # a face keeps at least this much of its cell's density and pressure
     for i in range(count):
-        r, u, v, p = here[i], here[_A + i], here[_B + i], here[_C + i]
-        dr, du = _slope(before[i], r, after[i]), _slope(before[_A + i], u, after[_A + i])
-        dv, dp = _slope(before[_B + i], v, after[_B + i]), _slope(before[_C + i], p, after[_C + i])
+        r, u, v, p = here[i], here[_CH1 + i], here[_CH2 + i], here[_CH3 + i]
+        dr, du = _slope(before[i], r, after[i]), _slope(before[_CH1 + i], u, after[_CH1 + i])
+        dv, dp = _slope(before[_CH2 + i], v, after[_CH2 + i]), _slope(before[_CH3 + i], p, after[_CH3 + i])
         mid_r, mid_u = r - half * (u * dr + r * du), u - half * (u * du + dp / r)
         mid_v, mid_p = v - half * u * dv, p - half * (u * dp + gamma * p * du)
-        low[i], high[i] = _most(mid_r - _HALF * dr, share * r), _most(mid_r + _HALF * dr, share * r)
-        low[_A + i], high[_A + i] = mid_u - _HALF * du, mid_u + _HALF * du
-        low[_B + i], high[_B + i] = mid_v - _HALF * dv, mid_v + _HALF * dv
-        low[_C + i], high[_C + i] = _most(mid_p - _HALF * dp, share * p), _most(mid_p + _HALF * dp, share * p)
+        low[i], high[i] = _max(mid_r - _HALF * dr, share * r), _max(mid_r + _HALF * dr, share * r)
+        low[_CH1 + i], high[_CH1 + i] = mid_u - _HALF * du, mid_u + _HALF * du
+        low[_CH2 + i], high[_CH2 + i] = mid_v - _HALF * dv, mid_v + _HALF * dv
+        low[_CH3 + i], high[_CH3 + i] = _max(mid_p - _HALF * dp, share * p), _max(mid_p + _HALF * dp, share * p)
 
 # %% ../../nbs/03_solvers/05_euler_scheme.ipynb #c15
 @_stage
 def _hll(left: Array, right: Array, flux: Array, count: int, along_x: bool, gamma: float32) -> None:
     heat = _ONE / (gamma - _ONE)
     for i in range(count):
-        rl, ul, vl, pl = left[i], left[_A + i], left[_B + i], left[_C + i]
-        rr, ur, vr, pr = right[i], right[_A + i], right[_B + i], right[_C + i]
+        rl, ul, vl, pl = left[i], left[_CH1 + i], left[_CH2 + i], left[_CH3 + i]
+        rr, ur, vr, pr = right[i], right[_CH1 + i], right[_CH2 + i], right[_CH3 + i]
         cl, cr = np.sqrt(gamma * pl / rl), np.sqrt(gamma * pr / rr)
-        slow, fast = _least(_least(ul - cl, ur - cr), _ZERO), _most(_most(ul + cl, ur + cr), _ZERO)
+        slow, fast = _min(_min(ul - cl, ur - cr), _ZERO), _max(_max(ul + cl, ur + cr), _ZERO)
         scale = _ONE / (fast - slow)
         wl, wr = fast * scale, -slow * scale
         al, ar = wl * (ul - slow), wr * (ur - fast)
         ml, mr = al * rl, ar * rr
         along, across = ml * ul + mr * ur + wl * pl + wr * pr, ml * vl + mr * vr
         kinetic = _HALF * (ml * (ul * ul + vl * vl) + mr * (ur * ur + vr * vr))
-        flux[i], flux[_C + i] = ml + mr, kinetic + pl * (al * heat + wl * ul) + pr * (ar * heat + wr * ur)
-        flux[_A + i], flux[_B + i] = (along if along_x else across), (across if along_x else along)
+        flux[i], flux[_CH3 + i] = ml + mr, kinetic + pl * (al * heat + wl * ul) + pr * (ar * heat + wr * ur)
+        flux[_CH1 + i], flux[_CH2 + i] = (along if along_x else across), (across if along_x else along)
 
 # %% ../../nbs/03_solvers/05_euler_scheme.ipynb #c19
 @_stage
 def _update(cells: Array, inflow: Array, outflow: Array, count: int, ratio: float32) -> None:
     for i in range(count):
         cells[i] -= ratio * (outflow[i] - inflow[i])
-        cells[_A + i] -= ratio * (outflow[_A + i] - inflow[_A + i])
-        cells[_B + i] -= ratio * (outflow[_B + i] - inflow[_B + i])
-        cells[_C + i] -= ratio * (outflow[_C + i] - inflow[_C + i])
+        cells[_CH1 + i] -= ratio * (outflow[_CH1 + i] - inflow[_CH1 + i])
+        cells[_CH2 + i] -= ratio * (outflow[_CH2 + i] - inflow[_CH2 + i])
+        cells[_CH3 + i] -= ratio * (outflow[_CH3 + i] - inflow[_CH3 + i])
 
 # %% ../../nbs/03_solvers/05_euler_scheme.ipynb #c21
 @_stage
@@ -119,7 +125,7 @@ def _fill_margins(grid: Array, row: int, columns: int) -> None:
         count = min(_WIDTH, columns - first)
         for place in (-2, -1, count, count + 1):
             source, cell = divmod(min(max(first + place, 0), columns - 1), _WIDTH)
-            for channel in (0, _A, _B, _C):
+            for channel in (0, _CH1, _CH2, _CH3):
                 grid[row, strip, channel + _MARGIN + place] = grid[row, source, channel + _MARGIN + cell]
 
 
@@ -131,7 +137,7 @@ def _sweep_y(grid: Array, work: Array, columns: int, ratio: float32, order: int,
         _fill_margins(grid, row, columns)
         for strip in range(grid.shape[1]):
             count = min(_WIDTH, columns - strip * _WIDTH)
-            padded = (count + 4 + 7) // 8 * 8
+            padded = (count + 4 + 7) // 8 * 8  # two more cells at each end, rounded up to whole vectors of eight
             _primitives(grid[row, strip, _MARGIN - 2 :], gas, padded, False, gamma)
             if order == 2:
                 _faces(gas, gas[1:], gas[2:], low, high, padded, ratio, gamma)
@@ -142,16 +148,16 @@ def _sweep_y(grid: Array, work: Array, columns: int, ratio: float32, order: int,
 @_stage
 def _settle(cells: Array, fastest: Array, count: int, gamma: float32) -> None:
     for i in range(count):
-        density, mx, my, energy = cells[i], cells[_A + i], cells[_B + i], cells[_C + i]
+        density, mx, my, energy = cells[i], cells[_CH1 + i], cells[_CH2 + i], cells[_CH3 + i]
         volume, little = _ONE / density, _TINY * density
         mx, my = mx * float32(abs(mx) >= little), my * float32(abs(my) >= little)
         u, v = mx * volume, my * volume
         kinetic = _HALF * (mx * u + my * v)
-        valid = (density > _ZERO) & (energy >= float32(0.9) * kinetic)  # false for NaN too
-        energy = abs(_most(energy, float32(1.000001) * kinetic + little))
-        cells[_A + i], cells[_B + i], cells[_C + i] = mx, my, energy
-        speed = _most(abs(u), abs(v)) + np.sqrt(gamma * (gamma - _ONE) * (energy - kinetic) * volume)
-        fastest[i] = abs(_most(fastest[i], speed if valid & (speed > _ZERO) else float32(np.inf)))
+        valid = (density > _ZERO) & (energy >= _REPAIRABLE * kinetic)  # false for NaN too
+        energy = abs(_max(energy, _JUST_OVER_ONE * kinetic + little))
+        cells[_CH1 + i], cells[_CH2 + i], cells[_CH3 + i] = mx, my, energy
+        speed = _max(abs(u), abs(v)) + np.sqrt(gamma * (gamma - _ONE) * (energy - kinetic) * volume)
+        fastest[i] = abs(_max(fastest[i], speed if valid & (speed > _ZERO) else float32(np.inf)))
 
 
 @_stage
@@ -162,7 +168,7 @@ def _top_speed(grid: Array, fastest: Array, columns: int, gamma: float32) -> flo
             _settle(grid[row, strip, _MARGIN:], fastest, min(_WIDTH, columns - strip * _WIDTH), gamma)
     top = _ZERO
     for speed in fastest:
-        top = _most(top, speed)
+        top = _max(top, speed)
     return float(top)
 
 # %% ../../nbs/03_solvers/05_euler_scheme.ipynb #c27
@@ -213,7 +219,7 @@ def _frames(
     first, last = _window(rows)
     while True:
         speed = _top_speed(whole[first : last + 1], work[0, :_WIDTH], columns, gamma)
-        if speed == np.inf or steps > 1000 * (1 + span / cfl):
+        if speed == np.inf or steps > _MOST_STEPS * (1 + span / cfl):
             return frame
         if left == 0:
             frame, steps, left = frame + 1, 0, span
@@ -232,8 +238,10 @@ def _frames(
 # %% ../../nbs/03_solvers/05_euler_scheme.ipynb #c31
 def _lines(*shape: int) -> Array:
     size = int(np.prod(shape)) * _LINE
-    memory = np.ones(size + 16, float32)
-    return memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(*shape, _LINE)
+    cache_line, item = 64, 4  # bytes
+    memory = np.ones(size + cache_line // item, float32)
+    first = (-memory.ctypes.data % cache_line) // item  # so that the lines start on a cache line
+    return memory[first : first + size].reshape(*shape, _LINE)
 
 
 def march(state: Array, frames: int, span: float, cfl: float, order: int, gamma: float) -> int:
@@ -243,7 +251,7 @@ def march(state: Array, frames: int, span: float, cfl: float, order: int, gamma:
     _, rows, columns = state.shape
     grid = _lines(rows, ceil(columns / _WIDTH))
     parts = np.split(state, range(_WIDTH, columns, _WIDTH), axis=2)
-    strips = grid.reshape(rows, -1, 4, _A).transpose(1, 2, 0, 3)[..., _MARGIN:]
+    strips = grid.reshape(rows, -1, 4, _ROW).transpose(1, 2, 0, 3)[..., _MARGIN:]
     for strip, part in zip(strips, parts, strict=True):
         strip[..., : part.shape[2]] = part
     bits = grid.reshape(rows, -1).view(np.int32)

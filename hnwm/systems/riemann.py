@@ -35,7 +35,7 @@ def primitive(state: ArrayLike) -> Array:
     return np.array([density, *(m / density for m in momentum), pressure])
 
 # %% ../../nbs/03_solvers/04_riemann.ipynb #c8
-def _kick(star: float, gas: Gas) -> float:
+def _velocity_jump(star: float, gas: Gas) -> float:
     density, _, pressure = gas
     if star > pressure:
         return (star - pressure) * sqrt(2 / density / ((GAMMA + 1) * star + (GAMMA - 1) * pressure))
@@ -51,7 +51,7 @@ def star_state(left: Gas, right: Gas) -> tuple[float, float]:
             )
 
     def mismatch(star: float) -> float:
-        return _kick(star, left) + _kick(star, right) + right[1] - left[1]
+        return _velocity_jump(star, left) + _velocity_jump(star, right) + right[1] - left[1]
 
     if mismatch(0) >= 0:
         raise ValueError(f"the gases {left} and {right} leave a vacuum between them; make them part more slowly")
@@ -59,7 +59,7 @@ def star_state(left: Gas, right: Gas) -> tuple[float, float]:
     while mismatch(top) < 0:
         top *= 2
     star = brentq(mismatch, 0, top, xtol=1e-300, maxiter=1000)
-    return star, left[1] - _kick(star, left)
+    return star, left[1] - _velocity_jump(star, left)
 
 # %% ../../nbs/03_solvers/04_riemann.ipynb #c14
 def _left_side(gas: Gas, star: float, star_velocity: float, rays: Array) -> Array:

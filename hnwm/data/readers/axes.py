@@ -56,7 +56,9 @@ class Request:
 
     @property
     def keys(self) -> list[str]:
-        return [] if self.key is None else [self.key] if isinstance(self.key, str) else list(self.key)
+        if self.key is None:
+            return []
+        return [self.key] if isinstance(self.key, str) else list(self.key)
 
     @property
     def named_params(self) -> dict[str, str]:
@@ -101,7 +103,9 @@ class Field:
     def __init__(self, name: str, array: Any, roles: Sequence[str], channels: Sequence[str] = ()) -> None:
         if not fits(array.shape, roles):
             raise ValueError(f"{name!r} has shape {array.shape}, but {len(roles)} axes are named: {' '.join(roles)}")
-        self.name, self.array, self.attrs = name, array, getattr(array, "attrs", {})
+        self.name = name
+        self.array = array
+        self.attrs = getattr(array, "attrs", {})
         named = iter(roles)
         self.roles = [next(named) if size != 1 or len(roles) == len(array.shape) else "channel" for size in array.shape]
         self.order = sorted(range(len(self.roles)), key=lambda axis: ROLES.index(self.roles[axis]))
@@ -190,7 +194,9 @@ def _ask(file: str, contents: Contents, request: Request, problem: str, keys: Se
     for key in keys[:1] or largest:
         shape = contents[_matches(key, contents)[0]].shape
         given = [request.axes] if isinstance(request.axes, str) and fits(shape, as_axes(request.axes)) else []
-        chosen = request.key if keys else key if len(contents) > 1 else None
+        chosen = request.key
+        if not keys:
+            chosen = key if len(contents) > 1 else None
         calls += [f"\n  {request.call(key=chosen, axes=axes)}" for axes in given or _layouts(shape, frames)]
     advice = f" Name the axes in the file's order, from {', '.join(ROLES)}. For example:" if calls else ""
     return ValueError(f"{file} {problem}. It holds {listed(shown, 30) or 'nothing'}.{advice}{''.join(calls)}")
@@ -232,7 +238,8 @@ def bare_pieces(file: str, contents: Contents, request: Request) -> list[Piece]:
     keys = request.keys or [_choose(file, contents, request)]
     extras = request.named_params | ({"": request.time} if isinstance(request.time, str) else {})
     matches = {key: _numbers(file, contents, request, key) for key in [*keys, *extras.values()]}
-    count, roles = len(matches[keys[0]]), {}
+    count = len(matches[keys[0]])
+    roles = {}
     for key in keys:
         axes = request.axes.get(key) if isinstance(request.axes, Mapping) else request.axes
         shape = contents[matches[key][0]].shape
@@ -251,21 +258,32 @@ def bare_pieces(file: str, contents: Contents, request: Request) -> list[Piece]:
 
 # %% ../../../nbs/04_data/04_axes.ipynb #c18
 def _piece(
-    file: str, contents: Contents, request: Request, matches: dict[str, list[str]],
-    roles: dict[str, tuple[str, ...]], index: int, used: set[str],
-) -> Piece:  # fmt: skip
+    file: str,
+    contents: Contents,
+    request: Request,
+    matches: dict[str, list[str]],
+    roles: dict[str, tuple[str, ...]],
+    index: int,
+    used: set[str],
+) -> Piece:
     "The `index`th of the arrays that each key selects. The name of its times is added to `used`."
     names = {key: found[index % len(found)] for key, found in matches.items()}
-    first, count = next((names[key], len(matches[key])) for key in roles)
+    first_key = next(iter(roles))
+    first, count = names[first_key], len(matches[first_key])
     labels = {key: key.strip("*/_").rpartition("/")[2] or "array" for key in roles}
     fields = [Field(labels[key], contents[names[key]], roles[key]) for key in roles]
     piece = Piece(f"{first} in {file}" if count > 1 else file, fields)
     for name, key in request.named_params.items():
         values = whole(contents[names[key]]).squeeze()
         piece.params[name] = values[index] if values.shape == (count,) and len(matches[key]) < count else values
-    beside = [group + name for group in (first[: first.rfind("/") + 1], "") for name in TIME_NAMES]
+    candidates = []  # for the array of times
+    if isinstance(request.time, str):
+        candidates = [names[request.time]]
+    elif request.time is None:
+        own_group = first[: first.rfind("/") + 1]
+        candidates = [group + name for group in (own_group, "") for name in TIME_NAMES]
     rows, frames = piece.sizes["trajectory"], piece.sizes["time"]
-    for name in [names[request.time]] if isinstance(request.time, str) else beside if request.time is None else []:
+    for name in candidates:
         shape = tuple(size for size in getattr(contents.get(name), "shape", ()) if size != 1)
         if shape in ((frames,), (rows, frames)) and (request.time or name not in names.values()):
             piece.times = whole(contents[name]).reshape(shape)

@@ -25,6 +25,7 @@ _NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eEdD][-+−]?\d+)?|[-+]?(?i:
 _LEADING = re.compile(r"\W*\d+(?![\d/:-])")  # starts like a number, and not like a date
 _HALF = re.compile(r"(?<![\w,])(0,\d+|\d+,(\d\d?|\d{4,}))(?![\d,])")  # a comma that cannot group thousands
 _COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A|#{2,}[,;\t])")  # not a spreadsheet's #DIV/0!, #N/A or ####
+_MEMORY_PER_BYTE = 12  # the text, its lines and the parsed table are all held at once
 _TIMES = ("time", "times", "t", "timestamp", "datetime", "date", "seconds")
 _COUNTERS = ("step", "frame", "index", "iteration", "timestep", "")
 _RUNS = ("trajectory", "traj", "run", "episode", "simulation", "sim", "member", "case", "id")
@@ -37,9 +38,8 @@ def _stem(name: str) -> str:
 
 def _lines(path: Path, request: Request) -> tuple[list[str], list[int], bool]:
     "The lines that hold anything, their numbers, and whether the last one was finished."
-    require_memory(
-        12 * path.stat().st_size, f"parsing {path.name}", "convert it to .npy or HDF5, which are read lazily"
-    )
+    size = _MEMORY_PER_BYTE * path.stat().st_size
+    require_memory(size, f"parsing {path.name}", "convert it to .npy or HDF5, which are read lazily")
     try:
         text = path.read_text(request.encoding or "utf-8-sig").removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
@@ -69,17 +69,20 @@ def _find_table(file: str, lines: list[str], request: Request) -> tuple[str, lis
         return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
 
     typical = [_cells(line, separator) for line in tail] or [[]]
-    width, numbers = (median_high(map(count, typical)) for count in (lambda row: sum(map(bool, row)), numeric))
+    width = median_high(sum(map(bool, cells)) for cells in typical)
+    numbers = median_high(map(numeric, typical))
     if not numbers:
         raise ValueError(f"{file} has no rows of numbers" + (f"; it ends with {lines[-1][:80]!r}" if lines else ""))
     rows, header, timed = [], None, False
     for at, line in enumerate(lines):
         comment = _COMMENT.match(line)
-        rows.append(cells := _cells(line.lstrip("# ") if comment else line, separator))
-        full = len(cells) >= width - 1 and sum(map(bool, cells)) >= max(width - 1, min(width, 2))
+        cells = _cells(line.lstrip("# ") if comment else line, separator)
+        rows.append(cells)
+        filled = [cell for cell in cells if cell]
+        full = len(filled) >= max(width - 1, min(width, 2))  # a header may leave one column unnamed
         if not timed and full and any(cell == request.time or _stem(cell) in _TIMES for cell in cells):
             header, timed = at, True
-        elif at == 0 and width > 2 and [cell for cell in cells if cell] == list(map(str, range(sum(map(bool, cells))))):
+        elif at == 0 and width > 2 and filled == [str(index) for index in range(len(filled))]:
             header = at  # the numbers that pandas writes for columns without names
             request.note("header", f"the first row of {file} counts the columns, so it is taken for a header")
         elif not comment and numeric(cells) and (timed or (2 * numeric(cells) > numbers and full)):
@@ -95,7 +98,8 @@ def _find_table(file: str, lines: list[str], request: Request) -> tuple[str, lis
 # %% ../../../nbs/04_data/08_csv_files.ipynb #c8
 def _table(path: Path, request: Request) -> tuple[pd.DataFrame, bool]:
     "The cells, indexed by line number, and whether the columns have names."
-    (lines, numbers, finished), file = _lines(path, request), path.name
+    file = path.name
+    lines, numbers, finished = _lines(path, request)
     separator, names, start = _find_table(file, lines, request)
     kept = [at for at in range(start, len(lines)) if "#" not in lines[at] or not _COMMENT.match(lines[at])]
     widest = max(kept, key=lambda at: lines[at].count(separator))
@@ -195,7 +199,9 @@ def _special(file: str, names: list[str], given: Any, usual: tuple[str, ...], op
         return given
     for stem in usual:
         found = [name for name in names if _stem(name) == stem]
-        if len(found := [name for name in found if name[:1] != "T"] or found if stem == "t" else found) > 1:
+        if stem == "t":  # beside a `t`, a `T` is a temperature
+            found = [name for name in found if not name.startswith("T")] or found
+        if len(found) > 1:
             raise ValueError(f"{file} has the columns {listed(found)}; say which one is meant with {option}=")
         if found:
             return found[0]
@@ -216,8 +222,10 @@ def _channels(file: str, table: pd.DataFrame, taken: list[Any], decimal: str, re
 # %% ../../../nbs/04_data/08_csv_files.ipynb #c14
 def csv_pieces(path: Path, request: Request) -> list[Piece]:
     "The trajectories in a table with a row for each frame."
-    (table, named), file = _table(path, request), path.name
-    decimal, names = _decimal(file, table), list(table)
+    file = path.name
+    table, named = _table(path, request)
+    decimal = _decimal(file, table)
+    names = list(table)
     if not named:
         values = np.stack([_column(file, table[name], decimal) for name in names], axis=1)
         return bare_pieces(f"{file} (no header)", {"table": values}, request)
@@ -245,7 +253,9 @@ def csv_pieces(path: Path, request: Request) -> list[Piece]:
         runs = pd.factorize(table[run].str.strip() if pd.api.types.is_string_dtype(table[run]) else table[run])[0]
     if runs.min() < 0:
         raise ValueError(f"line {table.index[runs.argmin()]} of {file} is empty in column {run!r}; fill in every row")
-    table, lengths = table.iloc[np.argsort(runs, kind="stable")] if run else table, np.bincount(runs)
+    lengths = np.bincount(runs)
+    if run:
+        table = table.iloc[np.argsort(runs, kind="stable")]
     if run and lengths.max() == 1:
         raise ValueError(f"each row of {file} has its own {run!r}; if the rows are one run, pass trajectory=False")
     if run and lengths.min() == 1:

@@ -55,7 +55,8 @@ def _lead(dataset: h5py.Dataset) -> list[str]:
 
 def _well(name: str, file: h5py.File, request: Request) -> list[Piece]:
     dims = _texts(file["dimensions"].attrs["spatial_dims"])
-    space, fields = SPACE[: len(dims)], []
+    space = SPACE[: len(dims)]
+    fields = []
     params = {key: file.attrs[key] for key in _texts(file.attrs.get("simulation_parameters", [])) if key in file.attrs}
     for rank, group in [(0, "t0_fields"), (1, "t1_fields"), (2, "t2_fields"), (0, "scalars")]:
         for key in _texts(file[group].attrs["field_names"]) if group in file else []:
@@ -103,7 +104,8 @@ def _sample(name: str, group: h5py.Group, request: Request) -> Piece:
 # %% ../../../nbs/04_data/07_described_files.ipynb #c10
 def _pdebench(name: str, file: h5py.File, request: Request) -> list[Piece]:
     "No pieces if the file is not in one of PDEBench's layouts."
-    keys, lead = sorted(file, key=natural), ["trajectory", "time"]
+    keys = sorted(file, key=natural)
+    lead = ["trajectory", "time"]
     if {"tensor", "nu", "x-coordinate"} <= set(keys) and ("y-coordinate" in keys or "t-coordinate" not in keys):
         raise ValueError(f"{name} is PDEBench's Darcy flow, which is steady: it has no time axis, so no trajectories")
     if keys and all(key.isdigit() and f"{key}/data" in file and f"{key}/grid" in file for key in keys):
@@ -170,7 +172,8 @@ def _seconds(times: Array) -> Array:
 
 # %% ../../../nbs/04_data/07_described_files.ipynb #c14
 def _open(path: Path, request: Request) -> Any:
-    xarray, engine = optional("xarray", "formats"), "zarr" if path.is_dir() else "netcdf4"
+    xarray = optional("xarray", "formats")
+    engine = "zarr" if path.is_dir() else "netcdf4"
     optional("zarr" if path.is_dir() else "netCDF4", "formats")
     with intact(path, "a NetCDF file or Zarr store"):
         if path.is_file():
@@ -204,14 +207,16 @@ _UNWRITTEN = 9.969209968386869e36  # what NetCDF returns for a cell that was nev
 def xarray_pieces(path: Path, request: Request) -> list[Piece]:
     "The trajectories in a dataset whose dimensions have names."
     with _open(path, request) as dataset:
-        name, variables = path.name, {key: item.variable for key, item in dataset.data_vars.items()}
+        name = path.name
+        variables = {key: item.variable for key, item in dataset.data_vars.items()}
         numeric = {key: item for key, item in variables.items() if item.dtype.kind in "fiubc"}
         if not numeric:
             raise ValueError(f"{name} has no numeric variables at its top level; it holds {listed(dataset.variables)}")
         require_names(request.keys, numeric, name)
         dims = max((numeric[key] for key in request.keys or numeric), key=lambda item: (item.ndim, item.size)).dims
         roles = _roles(name, dataset, dims, request)
-        dim_of, fields, params = {role: dim for dim, role in roles.items()}, [], {}
+        dim_of = {role: dim for dim, role in roles.items()}
+        fields, params = [], {}
         coordinates = {key: item.variable for key, item in dataset.coords.items() if key not in dataset.dims}
         taken = [request.time, *request.named_params.values()]
         for key, item in (coordinates | numeric).items():
@@ -240,7 +245,8 @@ def xarray_pieces(path: Path, request: Request) -> list[Piece]:
 def hdf5_pieces(path: Path, request: Request) -> list[Piece]:
     "The trajectories in an HDF5 file of any layout."
     with intact(path, "an HDF5 file in a known layout", OSError, KeyError), h5py.File(path) as file:
-        own, well = "hnwm_format" in file.attrs, "dimensions" in file and "t0_fields" in file
+        own = "hnwm_format" in file.attrs
+        well = "dimensions" in file and "t0_fields" in file
         netcdf = "_NCProperties" in file.attrs or (path.suffix in (".nc", ".nc4") and not well)
         if own:
             if request.key is not None or request.axes is not None:

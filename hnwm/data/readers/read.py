@@ -87,11 +87,8 @@ def _pieces(path: Path, request: Request) -> list[Piece]:
 
 
 def _check(request: Request) -> None:
-    for name, choices in {
-        "complex_parts": ("both", "real"),
-        "endpoint": ("drop", "keep"),
-        "decimal": (".", ","),
-    }.items():
+    options = {"complex_parts": ("both", "real"), "endpoint": ("drop", "keep"), "decimal": (".", ",")}
+    for name, choices in options.items():
         if getattr(request, name) not in (None, *choices):
             raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, got {getattr(request, name)!r}")
     for name, value in {"dt": request.dt, "fill": request.fill}.items():
@@ -133,7 +130,8 @@ def read(
         )
     names = [os.fspath(one) for one in paths]
     options = (time, trajectory, missing, fill, complex_parts, endpoint, decimal, encoding)
-    _check(request := Request(names if paths is path else names[0], key, axes, dt, periodic, params, *options))
+    request = Request(names if paths is path else names[0], key, axes, dt, periodic, params, *options)
+    _check(request)
     first, *rest = _files(request)
     pieces = _pieces(first, request)
     held = sum(one.array.nbytes for piece in pieces for one in piece.fields if isinstance(one.array, np.ndarray))

@@ -68,7 +68,8 @@ def in_batches(cases: Cases, size: int, count: int) -> list[Cases]:
     "About the first `count` cases in whole batches of `size`, and at least one batch."
     if size > len(cases):
         raise ValueError(f"a batch of {size} needs as many cases, got {len(cases)}; simulate more trajectories")
-    parts = [slice(first, first + size) for first in range(0, max(min(count, len(cases)) - size, 0) + 1, size)]
+    batches = max(min(count, len(cases)) // size, 1)
+    parts = [slice(index * size, (index + 1) * size) for index in range(batches)]
     return [
         Cases(cases.state[rows], cases.horizon, take(cases.params, rows), cases.truth[rows], cases.trajectory[rows])
         for rows in parts
@@ -76,25 +77,31 @@ def in_batches(cases: Cases, size: int, count: int) -> list[Cases]:
 
 # %% ../../../nbs/10_speed/03_timing.ipynb #c9
 def race(
-    runners: Mapping[str, Runner], batches: Sequence[Cases], rounds: int = 2, seconds: float = 0.0,
+    runners: Mapping[str, Runner],
+    batches: Sequence[Cases],
+    rounds: int = 2,
+    seconds: float = 0.0,
     clock: Callable[[], float] = time.perf_counter,
-) -> dict[str, Lap]:  # fmt: skip
+) -> dict[str, Lap]:
     "Time runners on the same batches, for at least `rounds` rounds and at least `seconds`."
-    names, total = list(runners), sum(map(len, batches))
-    least, errors = np.full((len(names), len(batches)), np.inf), np.zeros(len(names))
+    names = list(runners)
+    total = sum(map(len, batches))
+    least = np.full((len(names), len(batches)), np.inf)  # seconds
+    errors = np.zeros(len(names))
     first = in_batches(batches[0], 1, 1)[0]
     for run in runners.values():
         run(first.state, first.horizon, first.params)
-    done, deadline = 0, clock() + seconds
+    deadline = clock() + seconds
+    done = 0
     while done < max(rounds, 1) or clock() < deadline:
-        for lane in np.roll(np.arange(len(names)), -done):
-            run = runners[names[lane]]
+        for runner in np.roll(np.arange(len(names)), -done):
+            run = runners[names[runner]]
             for index, cases in enumerate(batches):
                 began = clock()
                 answer = run(cases.state, cases.horizon, cases.params)
-                least[lane, index] = min(least[lane, index], clock() - began)
+                least[runner, index] = min(least[runner, index], clock() - began)
                 if not done:
-                    errors[lane] += rmse(answer, cases.truth).sum()
+                    errors[runner] += rmse(answer, cases.truth).sum()
         done += 1
     return {name: Lap(float(least[i].sum() / total), float(errors[i] / total)) for i, name in enumerate(names)}
 
@@ -124,6 +131,7 @@ def fresh_process(maker: Sequence[str], cases: Cases, folder: Path) -> tuple[flo
             with suppress(psutil.Error):  # it may end between the two calls
                 peak = max(peak, child.memory_info().rss)
             time.sleep(0.002)
-        if not (printed := child.stdout.read()):
+        printed = child.stdout.read()
+        if not printed:
             raise RuntimeError(f"a new process could not run {list(maker)}:\n{(folder / 'errors').read_text()}")
     return float(printed), float(peak)
