@@ -41,7 +41,7 @@ def test_agrees_with_stepping_from_impact_to_impact(restitution, gravity):
     for before, after in zip(state.tolist(), result, strict=True):
         for axis, walls in enumerate([(-0.45, 0.45), (-0.45, 0.45), (0.05, 0.95)]):
             truth = bounce(before[axis], before[axis + 3], 2.5, *walls, restitution, gravity * (axis == 2))
-            np.testing.assert_allclose(after[[axis, axis + 3]], truth, atol=2e-5)
+            np.testing.assert_allclose(after[[axis, axis + 3]], truth, atol=4e-6)
     np.testing.assert_array_equal(result[:, 6:], state[:, 6:])
 
 
@@ -92,7 +92,7 @@ def test_halves_make_a_whole_and_the_input_is_kept():
     state, params = starts(500, "ood_far")
     kept = state.copy()
     halves = BALLS.advance(BALLS.advance(state, 31, params), 33, params)
-    np.testing.assert_allclose(halves, BALLS.advance(state, 64, params), atol=1e-4)
+    np.testing.assert_allclose(halves, BALLS.advance(state, 64, params), atol=5e-6)
     np.testing.assert_array_equal(state, kept)
 
 

@@ -80,7 +80,7 @@ def test_kernels_match_a_textbook_scheme(shape, order, calm):
         for _ in "xy":
             expected = textbook_sweep(expected, 0.2, order)[[0, 2, 1, 3]].swapaxes(1, 2)
     assert march(state, 6, 0.2, 0.9, order, 1.4) == 6
-    np.testing.assert_allclose(state, expected, atol=2e-5)
+    np.testing.assert_allclose(state, expected, atol=4e-6)
 
 
 @pytest.mark.parametrize(("order", "rate"), [(1, 1), (2, 2)])

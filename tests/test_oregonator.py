@@ -38,14 +38,14 @@ def test_agrees_with_the_scheme_in_plain_float64(size, eps, f):
         truth = implicit_euler(truth, step / 2, eps, f)
     result = Oregonator(size, 0.4 * size).advance(state, 1, {"eps": eps, "f": f})
     assert result.dtype == np.float32
-    np.testing.assert_allclose(result[0], truth, rtol=1e-4)
+    np.testing.assert_allclose(result[0], truth, rtol=2e-5)
 
 
 def test_a_stirred_dish_converges_to_scipy_at_first_order():
     truth = solve_ivp(lambda _, y: rates(*y, 0.05, 1.4), (0, 0.5), [0.2, 0.05], "Radau", rtol=1e-9, atol=1e-12).y[:, -1]
     state = np.reshape([0.2, 0.05], (1, 2, 1, 1))
     runs = [Oregonator(1, substeps=n).advance(state, 10, {"f": 1.4}).ravel() for n in (4, 8, 16, 32)]
-    np.testing.assert_allclose(np.diff(np.log2(np.abs(runs - truth).max(1))), -1, atol=0.15)
+    np.testing.assert_allclose(np.diff(np.log2(np.abs(runs - truth).max(1))), -1, atol=0.03)
     np.testing.assert_allclose(runs[-1], truth, atol=2e-3)
 
 
@@ -101,7 +101,7 @@ def test_batches_symmetries_and_shifts():
     for case in range(3):
         np.testing.assert_array_equal(system.advance(state[[case]], 4, {"eps": eps[case]})[0], result[case])
     for move in (*system.symmetries, lambda state: np.roll(state, (5, 11), (2, 3))):
-        np.testing.assert_allclose(system.advance(move(state), 4, {"eps": eps}), move(result), atol=1e-4)
+        np.testing.assert_allclose(system.advance(move(state), 4, {"eps": eps}), move(result), atol=5e-6)
     assert system.advance(state[:0], 4).shape == (0, 2, 33, 33)
 
 
