@@ -38,5 +38,5 @@ docs: .venv/installed  ## build the site in _docs/
 
 .venv/installed: settings.ini setup.py constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,notebooks,formats,cluster,rl]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,notebooks,formats,cluster,rl,onnx]"
 	touch $@

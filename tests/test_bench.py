@@ -50,7 +50,7 @@ def test_refining_keeps_a_plane_away_from_the_edges():
 def test_a_cold_rough_gas_stays_possible(old, seed):
     density, u, v, pressure = np.random.default_rng(seed).normal(size=(4, *old))
     state = conserved([np.exp(density), u, v, 1e-2 * np.exp(pressure)])
-    assert hnwm.Euler(48).possible(remap(state, (48, 48), (False, False), gas=True)[None]).all()
+    assert hnwm.Euler(48).possible(remap(state, (48, 48), (False, False), hnwm.Euler.constraint)[None]).all()
 
 
 def test_each_case_gets_its_own_parameters_and_the_input_is_kept():

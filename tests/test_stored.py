@@ -23,7 +23,15 @@ def test_data_model_and_gate(version, solver, horizon):
         np.testing.assert_allclose(getattr(result, name), expected, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version, model, data", [(1, "gate-1", 1), (2, "gate-2", 2), (3, "model-3", 2)])
+def test_a_model_gives_the_predictions_and_scores_that_it_gave(version, model, data):
+    data, model = hnwm.read(STORED / f"data-{data}.h5")[:2], hnwm.load(STORED / f"{model}.safetensors")
+    trust = hnwm.probe(model, data.states[:, 0], 70, data.params)
+    for name, expected in np.load(STORED / f"trust-{version}.npz").items():
+        np.testing.assert_allclose(getattr(trust, name), expected, rtol=1e-3, atol=1e-4, equal_nan=False)
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_an_interrupted_run_resumes(version, tmp_path):
     path = shutil.copy(STORED / f"checkpoint-{version}.safetensors", tmp_path)
     data, earlier = hnwm.read(STORED / "data-1.h5"), hnwm.load(path).history

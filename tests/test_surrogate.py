@@ -14,7 +14,8 @@ from hnwm.models.network import Architecture, Network
 from hnwm.models.ranges import Ranges
 from hnwm.models.surrogate import WEIGHTS, Surrogate
 
-PAPER_RMSE = {"oregonator": 0.060, "euler": 0.263, "balls": 0.275}
+# About 1.5 times the RMSE at h=64 in data/results/accuracy.csv. The paper has 0.060, 0.263 and 0.275.
+MOST_RMSE = {"oregonator": 0.023, "euler": 0.115, "balls": 0.019}
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
@@ -34,20 +35,19 @@ def test_fast_path_matches_torch_on_any_grid(axes, channels, batch, patch, width
     architecture = Architecture(*levels, patch, head=24, blend=flags[0], magnify=flags[1], second=flags[2])
     spec = Spec(tuple("abc"[:channels]), shape, periodic=periodic)
     network = Network(architecture, spec)
-    for layer in network.wiring:
-        torch.nn.init.normal_(layer.weight, std=0.7 * layer.weight.shape[1] ** -0.5)
-        torch.nn.init.normal_(layer.bias, std=0.3)
+    for weight in network.parameters():
+        torch.nn.init.normal_(weight, std=0.7 * weight.shape[1] ** -0.5 if weight.ndim == 2 else 0.3)
     model = Surrogate(network, spec, 8, Ranges({}, np.array([-50.0, 50.0])[:, None, None] * np.ones((3, channels))), {})
     state = np.random.default_rng(0).normal(size=(batch, channels, *shape)).astype(dtype)
     for fast, reference in zip(model.leap(state, 5, {}, True), model.to("cpu").leap(state, 5, {}, True), strict=True):
-        np.testing.assert_allclose(fast, reference, atol=1e-4, rtol=1e-4)
+        np.testing.assert_allclose(fast, reference, atol=1e-4, rtol=1e-4, equal_nan=False)
 
 
-def test_shipped_model_beats_the_paper_and_knows_when_it_errs(shipped):
+def test_shipped_model_is_accurate_and_knows_when_it_errs(shipped):
     name, _, model, cases = shipped
     trust = hnwm.probe(model, cases.state, 64, cases.params)
     error = rmse(trust.prediction, cases.truth)
-    assert error.mean() < PAPER_RMSE[name]
+    assert error.mean() < MOST_RMSE[name]
     assert auroc(trust.score, error) > 0.85
     assert error_cut(trust.score, error) > max(0.3, 0.8 * error_cut(error, error))  # random deferral cuts 0.25
     assert (WEIGHTS / f"{name}.safetensors").stat().st_size < 5e6
@@ -57,7 +57,7 @@ def test_shipped_model_matches_the_float32_reference(shipped):
     _, _, model, cases = shipped
     question = cases.state[:4], 64, take(cases.params, slice(4))
     gap = rmse(model.advance(*question), model.to("cpu").advance(*question))
-    assert gap.max() < 1e-4 * float(model.network.spread.mean())
+    assert gap.max() < 1e-4 * float(model.network.scaling.spread.mean())
 
 
 def test_a_case_is_the_same_alone_as_in_a_batch_and_inputs_are_untouched(shipped):
@@ -130,3 +130,33 @@ def test_the_paper_score_is_step_doubling():
     gap = np.linalg.norm(model.advance(state, 7) - model.advance(model.advance(state, 3), 4), axis=1)
     np.testing.assert_allclose(hnwm.probe(model, state, 7, score="paper").score, gap, rtol=1e-5)
     assert (hnwm.probe(model, state, 128, score="paper").score > 0).all()
+
+
+class Fragile:
+    """Halves a positive number, but gives `bad` for one above 10. Like a surrogate, it refuses impossible input."""
+
+    spec = Spec(("x",), limits={"x": (0, np.inf)})
+
+    def __init__(self, bad):
+        self.bad = bad
+
+    def advance(self, state, horizon, params=None):
+        return np.where(self.spec.check(state) > 10, self.bad, state / 2)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -1.0])
+def test_one_bad_prediction_does_not_lose_the_probes_batch(bad):
+    assert hnwm.probe(Fragile(bad), [[4.0], [20.0], [8.0]], 2).score.tolist() == [1, np.inf, 2]
+
+
+@pytest.mark.parametrize("score", ["default", "doubled", "paper"])
+@pytest.mark.parametrize("device", [None, "cpu"])
+@pytest.mark.filterwarnings("error")
+def test_a_case_that_overflows_in_a_surrogate_does_not_lose_the_probes_batch(score, device):
+    model = hnwm.load("euler").resized((16, 16)).to(device)
+    state = hnwm.simulate(hnwm.Euler(16), 3, frames=2).states[:, 0]
+    usual = hnwm.probe(model, state, 128, score=score)
+    state[1, 3] = 3e38
+    trust = hnwm.probe(model, state, 128, score=score)
+    assert trust.score[1] == np.inf
+    np.testing.assert_allclose(trust.score[::2], usual.score[::2], rtol=1e-3, equal_nan=False)

@@ -53,7 +53,7 @@ def test_a_step_budget_repeats_exactly_and_leaves_global_state_alone():
     data, before = diffusing((8,)), torch.get_rng_state()
     first, second, other = (hnwm.fit(data, steps=4, seed=seed).network.state_dict() for seed in (1, 1, 2))
     assert all(torch.equal(first[name], second[name]) for name in first) and torch.equal(before, torch.get_rng_state())
-    assert not torch.equal(first["layers.3.weight"], other["layers.3.weight"])
+    assert not torch.equal(first["heads.hidden.weight"], other["heads.hidden.weight"])
 
 
 def test_a_budget_in_minutes_gives_a_validated_model():
@@ -115,3 +115,16 @@ def test_a_model_keeps_the_fingerprints_of_all_its_training_data(tmp_path):
     model.save(tmp_path / "model")
     for again in model.to("cpu"), model.resized((16,)), hnwm.load(tmp_path / "run"), hnwm.load(tmp_path / "model"):
         assert np.array_equal(again.fingerprints, training_fingerprints(data)) and len(again.fingerprints) == 3 * 12
+
+
+def test_a_parameter_gets_a_log_scale_only_if_it_was_drawn_on_one(tmp_path):
+    rng, heat = np.random.default_rng(0), diffusing((8,), 60)
+    params = {"even": rng.uniform(0, 1, 60), "decades": 10 ** rng.uniform(-3, 0, 60), "signed": rng.normal(size=60)}
+    hnwm.fit(hnwm.Trajectories(heat.states, params=params), steps=1).save(tmp_path / "model")
+    assert hnwm.load(tmp_path / "model").logarithmic == ("decades",)
+
+
+def test_plot_draws_the_history():
+    model = hnwm.fit(diffusing((8,)), steps=4, validations=4)
+    drawn = {line.get_label(): list(line.get_ydata()) for panel in model.plot().axes for line in panel.lines}
+    assert drawn["surrogate"] == [row["rmse"] for row in model.history] and len(drawn["training"]) == 4

@@ -74,6 +74,8 @@ class _Wrap(torch.autograd.Function):
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, periodic: Sequence[bool]) -> Tensor:
     "Apply `weight`, `(out, 3**d * n)`, to the neighbourhood of every position."
     dims = len(periodic)
+    if dims == 0:  # a vector is one position with no neighbours
+        return F.linear(x, weight, bias)
     for axis, wraps in enumerate(periodic, 1):
         x = _Wrap.apply(x, axis) if wraps else x
     if dims == 1:  # a plain matrix product is quicker here

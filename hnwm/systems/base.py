@@ -14,8 +14,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core import ACTIONS, Array, Columns, Params, as_array, as_horizon, with_actions
+from ..core.constraints import Constraint
 from ..core.spec import Spec
 from ..core.symmetry import Scaling, Symmetry
+from ..migration import refuse_retired_settings
 
 # %% ../../nbs/03_solvers/01_system.ipynb #c5
 SPLITS = ("train", "val", "test", "ood_near", "ood_far")
@@ -37,7 +39,7 @@ class System:
     spacing: float | None = None
     periodic: bool | tuple[bool, ...] = False
     limits: Mapping[str, tuple[float, float]] = {}
-    gas: bool = False
+    constraint: Constraint | None = None  # a rule that ties channels together, with its repair
     scenes: bool = False
     symmetries: Sequence[Symmetry] = ()
     scalings: Sequence[Scaling] = ()
@@ -73,7 +75,7 @@ class System:
         return self.solve(batch.astype(self.dtype), horizon, columns)
 
     def possible(self, state: Array) -> Array:
-        "Which cases of a batch are physically possible. Override it for a rule that `limits` cannot express."
+        "Which cases of a batch are physically possible. A gate defers the predictions that are not."
         return self.spec.possible(state)
 
     def draw(self, rng: np.random.Generator, split: str = "train") -> tuple[Array, dict[str, float]]:
@@ -87,26 +89,23 @@ class System:
     @cached_property
     def spec(self) -> Spec:
         "The description that this system's data and models inherit."
-        return _describe(self)
+        refuse_retired_settings(self)
+        channels, shape = tuple(self.channels), tuple(self.shape)
+        params: dict[str, float | None] = dict(self.defaults)
+        if type(self).start is not System.start and not (channels and shape and params):
+            state, drawn = self.draw(np.random.default_rng(0))
+            if state.ndim == 0 or (channels and len(channels) != len(state)):
+                raise ValueError(f"a start must have shape ({len(channels) or 'channel'}, *space), got {state.shape}")
+            channels = channels or tuple(f"c{index}" for index in range(len(state)))
+            shape = state.shape[1:]
+            params = {name: params.get(name) for name in drawn}
+        periodic: Any = self.periodic  # `Spec` turns a single flag into one for each axis
+        return Spec(
+            channels, shape, self.dt, self.spacing, periodic, params, dict(self.limits), self.constraint,
+            self.scenes, tuple(self.symmetries), tuple(self.scalings), dict(self.controls),
+        )  # fmt: skip
 
-# %% ../../nbs/03_solvers/01_system.ipynb #c10
-def _describe(system: System) -> Spec:
-    channels, shape = tuple(system.channels), tuple(system.shape)
-    params: dict[str, float | None] = dict(system.defaults)
-    if type(system).start is not System.start and not (channels and shape and params):
-        state, drawn = system.draw(np.random.default_rng(0))
-        if state.ndim == 0 or (channels and len(channels) != len(state)):
-            raise ValueError(f"a start must have shape ({len(channels) or 'channel'}, *space), got {state.shape}")
-        channels, shape = channels or tuple(f"c{index}" for index in range(len(state))), state.shape[1:]
-        params = {name: params.get(name) for name in drawn}
-    periodic: Any = system.periodic
-    return Spec(
-        channels, shape, system.dt, system.spacing, periodic, params,
-        dict(system.limits), system.gas, system.scenes, tuple(system.symmetries), tuple(system.scalings),
-        dict(system.controls),
-    )  # fmt: skip
-
-# %% ../../nbs/03_solvers/01_system.ipynb #c15
+# %% ../../nbs/03_solvers/01_system.ipynb #c14
 class _FromStep(System):
     def __init__(self, step: Callable[..., Array], start: Callable[..., Any], settings: dict[str, Any]) -> None:
         self._step, self._start = step, start

@@ -14,51 +14,62 @@ from numpy import float32
 from numpy.typing import ArrayLike
 
 from ..core import Array, Params, as_columns, as_horizon, take
+from ..core.constraints import Constraint
 from ..core.parallel import kernel, parallel_for
 from .base import System
 
 # %% ../../nbs/03_solvers/07_coarse.ipynb #c5
+_ROOM_FOR_ROUNDING = 5e-4  # the margin that a cell's edges must keep
+
+
 @kernel
-def _slopes(old: Array, row: int, periodic: bool, slope: Array) -> None:
-    "The limited change across each cell of one row of `(channel, row, column)`."
-    last, zero, half, safe = old.shape[1] - 1, float32(0), float32(0.5), float32(1.9999)  # 2, less room for rounding
-    below = row - 1 if row else last if periodic else row
-    above = row + 1 if row < last else 0 if periodic else row
+def _slopes(old: Array, periodic: bool) -> Array:
+    "The limited change across each cell of `(channel, row, column)`, from row to row."
+    slopes, last = np.empty_like(old), old.shape[1] - 1
+    zero, half, steepest = float32(0), float32(0.5), float32(1.9999)  # 2, less room for rounding
     for channel in range(len(old)):
-        before, here, after = old[channel, below], old[channel, row], old[channel, above]
-        for i in range(len(here)):
-            back, ahead = here[i] - before[i], after[i] - here[i]
-            size = min(safe * min(abs(back), abs(ahead)), half * abs(back + ahead))
-            slope[channel, i] = (size if back > zero else -size) if back * ahead > zero else zero
+        for row in range(last + 1):
+            below = row - 1 if row else last if periodic else row
+            above = row + 1 if row < last else 0 if periodic else row
+            before, here, after = old[channel, below], old[channel, row], old[channel, above]
+            slope = slopes[channel, row]
+            for i in range(len(here)):
+                back, ahead = here[i] - before[i], after[i] - here[i]
+                size = min(steepest * min(abs(back), abs(ahead)), half * abs(back + ahead))
+                slope[i] = size if min(back, ahead) > zero else -size if max(back, ahead) < zero else zero
+    return slopes
 
 
 @kernel
-def _keep_gas(old: Array, row: int, slope: Array) -> None:
-    "Flatten each cell of a row that would have negative pressure at an edge."
-    for i in range(old.shape[2]):
-        fine = True
-        for edge in (float32(-0.5), float32(0.5)):
-            density, energy = old[0, row, i] + edge * slope[0, i], old[3, row, i] + edge * slope[3, i]
-            mx, my = old[1, row, i] + edge * slope[1, i], old[2, row, i] + edge * slope[2, i]
-            fine &= mx * mx + my * my < float32(1.999) * density * energy
-        for channel in range(4):
-            slope[channel, i] *= float32(fine)
+def _edges(old: Array, slopes: Array) -> Array:
+    "The values at the lower and the upper edge of each cell, as a batch of two states."
+    edges = np.empty((2, old.size), old.dtype)
+    middle, change = old.ravel(), slopes.ravel()
+    for side, offset in enumerate((float32(-0.5), float32(0.5))):
+        for i in range(old.size):
+            edges[side, i] = middle[i] + offset * change[i]
+    return edges.reshape(2, *old.shape)
+
+
+def _possible_slopes(old: Array, periodic: bool, constraint: Constraint | None) -> Array:
+    "`_slopes`, with each cell flat whose edges would break the constraint."
+    slopes = _slopes(old, periodic)
+    if constraint is not None:
+        lower, upper = constraint.margin(_edges(old, slopes))
+        slopes *= (np.minimum(lower, upper) > _ROOM_FOR_ROUNDING).astype(float32)
+    return slopes
 
 # %% ../../nbs/03_solvers/07_coarse.ipynb #c7
 @kernel
-def _rows(old: Array, m: int, periodic: bool, gas: bool) -> Array:
+def _average_rows(old: Array, slopes: Array, m: int) -> Array:
     channels, n, columns = old.shape
-    new, slope = np.zeros((channels, m, columns), old.dtype), np.zeros((channels, columns), old.dtype)
+    new = np.zeros((channels, m, columns), old.dtype)
     for row in range(n):
-        if m > n:
-            _slopes(old, row, periodic, slope)
-            if gas:
-                _keep_gas(old, row, slope)
         for target in range(row * m // n, ((row + 1) * m - 1) // n + 1):
             low, high = max(row * m, target * n), min((row + 1) * m, (target + 1) * n)
             share, offset = float32((high - low) / n), float32((low + high) / (2 * m) - row - 0.5)
             for channel in range(channels):
-                out, here, change = new[channel, target], old[channel, row], slope[channel]
+                out, here, change = new[channel, target], old[channel, row], slopes[channel, row if m > n else 0]
                 for i in range(columns):
                     out[i] += share * (here[i] + offset * change[i])
     return new
@@ -77,14 +88,22 @@ def _turned(old: Array) -> Array:
     return new
 
 
-def remap(state: Array, shape: tuple[int, ...], periodic: tuple[bool, ...], gas: bool = False) -> Array:
+def remap(
+    state: Array, shape: tuple[int, ...], periodic: tuple[bool, ...], constraint: Constraint | None = None
+) -> Array:
     "One `(channel, x, y)` state on another grid over the same domain, with each channel's total kept."
+
+    def rows(old: Array, axis: int) -> Array:
+        finer = shape[axis] > old.shape[1]
+        slopes = _possible_slopes(old, periodic[axis], constraint) if finer else np.zeros_like(old[:, :1], order="C")
+        return _average_rows(old, slopes, shape[axis])
+
     state = np.ascontiguousarray(state, float32)
     if state.shape[1:] == shape:
         return state.copy()
     if shape[0] < state.shape[1]:
-        return _turned(_rows(_turned(_rows(state, shape[0], periodic[0], gas)), shape[1], periodic[1], gas))
-    return _rows(_turned(_rows(_turned(state), shape[1], periodic[1], gas)), shape[0], periodic[0], gas)
+        return _turned(rows(_turned(rows(state, 0)), 1))
+    return rows(_turned(rows(_turned(state), 1)), 0)
 
 # %% ../../nbs/03_solvers/07_coarse.ipynb #c11
 class Coarse:
@@ -114,11 +133,11 @@ class Coarse:
 
         def run(rows: slice) -> None:
             for case in range(rows.start, rows.stop):
-                start: Array = remap(batch[case], self._grid.shape, spec.periodic, spec.gas)
+                start: Array = remap(batch[case], self._grid.shape, spec.periodic, spec.constraint)
                 end = solver.solve(
                     start[None].astype(solver.dtype, copy=False), frames, take(columns, slice(case, case + 1))
                 )
-                later[case] = remap(end[0], spec.shape, spec.periodic, spec.gas)
+                later[case] = remap(end[0], spec.shape, spec.periodic, spec.constraint)
 
         parallel_for(run, len(batch), 1 if solver.cheap else max(len(batch), 1))
         return later

@@ -8,7 +8,7 @@ __all__ = ['horizon_odds', 'Pool', 'Batch', 'Batches']
 # %% ../../nbs/11_internals/10_batches.ipynb #c2
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 
@@ -26,6 +26,11 @@ def horizon_odds(horizons: Array) -> Array:
     return 0.5 / len(horizons) + 0.3 * octaves / octaves.sum() + 0.2 * (horizons == horizons[-1])
 
 # %% ../../nbs/11_internals/10_batches.ipynb #c8
+_FEWEST_WINDOWS = 8  # long trajectories are cut so that the pool holds at least this many
+_SWAPS = 6  # the pool turns over in about this many steps
+_BYTES_AT_ONCE = 10**7  # small windows are read together, up to this size
+
+
 class Pool:
     "The frames that training can draw from at a given step."
 
@@ -34,14 +39,13 @@ class Pool:
         in_memory = isinstance(data.states, np.ndarray) and data.states.flags.c_contiguous
         size = data.lengths.max()
         if not in_memory:
-            size = int(min(size, max(2 * longest, memory / 8 / data.frame_bytes)))
-        stride = max(size - longest, 1)
-        counts = 1 + -(-np.maximum(data.lengths - size, 0) // stride)
+            size = int(min(size, max(2 * longest, memory / _FEWEST_WINDOWS / data.frame_bytes)))
+        apart = max(size - longest, 1)  # windows overlap by the longest leap
+        counts = 1 + -(-np.maximum(data.lengths - size, 0) // apart)
         rows = np.arange(len(data)).repeat(counts)
         lengths = np.minimum(data.lengths[rows], size)
-        firsts = np.minimum(
-            (np.arange(len(rows)) - (counts.cumsum() - counts)[rows]) * stride, data.lengths[rows] - lengths
-        )
+        place_in_row = np.arange(len(rows)) - (counts.cumsum() - counts)[rows]
+        firsts = np.minimum(place_in_row * apart, data.lengths[rows] - lengths)
         windows = np.stack([rows, firsts, lengths], axis=1)
         if in_memory:
             self.windows, self.frames, self.held = windows, np.asarray(data.states), np.arange(len(rows))
@@ -56,7 +60,7 @@ class Pool:
         slots = len(self.held)
         if slots == len(self.windows) and self.held[0] >= 0:
             return
-        swap = -(-slots // 12) * 2
+        swap = 2 * ceil(slots / (2 * _SWAPS))  # an even number of windows at a time
         arrived = slots + (served // (self.reuse * swap) * swap if slots < len(self.windows) else 0)
         wanted = (arrived - 1 - (arrived - 1 - np.arange(slots)) % slots) % len(self.windows)
         stale = np.flatnonzero(wanted != self.held)
@@ -69,7 +73,7 @@ class Pool:
                     rows, firsts + np.minimum(np.arange(self.frames.shape[1]), lengths - 1)
                 )
 
-        chunk = max(1, 10**7 // self.frames[0].nbytes)  # small windows are read many at a time
+        chunk = max(1, _BYTES_AT_ONCE // self.frames[0].nbytes)
         parallel_for(fill, len(stale), chunk if getattr(self.data.states, "threadsafe", False) else slots)
         self.held = wanted
 
@@ -146,5 +150,5 @@ class Batches:
         state, truth, summaries = _augmented(self.data.spec, parts, rng)
         if not np.isfinite(summaries).all():
             self.data.read(rows, np.stack([first, first + horizon[:count]]))  # raises, naming the frame
-        pace = rescale(self.data.spec.scalings, summaries[: len(state), 1], params)[1]
-        return Batch(state, truth, horizon, params, Ranges.of(summaries, params, float(pace.max())))
+        time_scale = rescale(self.data.spec.scalings, summaries[: len(state), 1], params)[1]
+        return Batch(state, truth, horizon, params, Ranges.of(summaries, params, float(time_scale.max())))

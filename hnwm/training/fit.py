@@ -15,62 +15,128 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..core import as_horizon
+from ..core import Array, as_horizon
 from ..core.files import PathLike, require_memory
+from ..core.spec import Spec, flat
+from ..core.symmetry import rescale
 from ..data.fingerprints import training_fingerprints
 from ..data.trajectories import Cases, Trajectories, draw_cases
-from ..models.network import Network, choose_architecture
+from ..models.network import Backbone, Network, choose_architecture, heads_for_backbone
 from ..models.ranges import Ranges
-from ..models.surrogate import Surrogate, own_units
+from ..models.scaling import suits_log_scale
+from ..models.surrogate import Surrogate
 from .batches import Batches
 from .loop import optimise
 from .recipe import Recipe
 
-# %% ../../nbs/05_surrogates/05_training.ipynb #c5
-def _untrained(batches: Batches, recipe: Recipe) -> Surrogate:
-    spec, longest = batches.data.spec, int(batches.horizons[-1])
-    axes, ranges = (0, *range(2, 2 + len(spec.shape))), batches(0).ranges
-    sums = np.zeros((3, len(spec.channels)))
-    for batch in map(batches, range(count := max(4, 128 // batches.size))):
-        units = own_units(spec, batch.state, batch.params)[0].reshape(batches.size, -1, *[1] * len(spec.shape))
-        state, truth = batch.state / units, batch.truth / units
-        change = np.sqrt(np.square(truth - state, dtype=float).mean(axes[1:]).T * longest / batch.horizon)
-        centre = truth.mean(axes, dtype=float, keepdims=True)
-        sums += [centre.ravel(), np.abs(truth - centre).mean(axes), change.mean(1)]
+# %% ../../nbs/05_surrogates/05_training.ipynb #c9
+_CASES_MEASURED, _FEWEST_BATCHES = 128, 4
+
+
+def _measure(batches: Batches) -> tuple[Array, Array, Array, Ranges]:
+    "Each channel's centre, spread and change scale, and the ranges of the batches that were measured."
+    spec, longest, ranges = batches.data.spec, batches.horizons[-1], batches(0).ranges
+    measured = []
+    for step in range(max(_FEWEST_BATCHES, _CASES_MEASURED // batches.size)):
+        batch = batches(step)
+        state, truth = flat(batch.state).astype(float), flat(batch.truth).astype(float)
+        units = rescale(spec.scalings, state.mean(axis=2), batch.params)[0][..., None]
+        state /= units
+        truth /= units
+        centre = truth.mean(axis=(0, 2))
+        spread = np.abs(truth - centre[:, None]).mean(axis=(0, 2))
+        change = np.sqrt(np.square(truth - state).mean(axis=2) * (longest / batch.horizon)[:, None])
+        measured.append([centre, spread, change.mean(axis=0)])
         ranges |= batch.ranges
-    if not sums[2].any():
+    centre, spread, change_scale = np.mean(measured, axis=0)
+    if not change_scale.any():
         raise ValueError(
             "the states never change from frame to frame, so there is nothing to learn; check the time axis"
         )
-    constant = ranges.states[0, 0] == ranges.states[1, 2]
-    farthest = np.abs(ranges.states[:, ::2] - sums[0] / count).max(axis=(0, 1))
-    shape = recipe.architecture or replace(
-        choose_architecture(spec), squash=bool((farthest > 10 * sums[1] / count).any())
-    )
+    return centre, spread, change_scale, ranges
+
+# %% ../../nbs/05_surrogates/05_training.ipynb #c11
+_SQUASH_BEYOND = 10  # spreads from the centre
+
+
+def _untrained(batches: Batches, recipe: Recipe, backbone: Backbone | None) -> Surrogate:
+    spec, longest = batches.data.spec, int(batches.horizons[-1])
+    centre, spread, change_scale, ranges = _measure(batches)
+    lowest, highest = ranges.states[0, 0], ranges.states[1, 2]
+
+    architecture = recipe.architecture
+    if architecture is None:
+        farthest = np.maximum(highest - centre, centre - lowest)
+        architecture = heads_for_backbone(spec) if backbone else choose_architecture(spec)
+        architecture = replace(architecture, squash=bool((farthest > _SQUASH_BEYOND * spread).any()))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(recipe.seed)
-        network = Network(replace(shape, plan=longest * bool(spec.controls)), spec)
-    for buffer, value in zip(network.buffers(), sums / count, strict=True):
-        buffer.copy_(torch.from_numpy(value))
-    network.spread.copy_(torch.where(torch.from_numpy(constant), network.spread.max(), network.spread))
-    scales = Ranges.of(ranges.states, batches.data.params).params
-    return Surrogate(network, spec, longest, replace(ranges, params=ranges.params | scales), scales, recipe.reach)
+        network = Network(replace(architecture, plan=longest if spec.controls else 0), spec, backbone)
 
-# %% ../../nbs/05_surrogates/05_training.ipynb #c7
+    constant = (lowest == highest) | (spread == 0)  # such a channel borrows a spread, to divide by
+    network.scaling.centre.copy_(torch.from_numpy(centre))
+    network.scaling.spread.copy_(torch.from_numpy(np.where(constant, spread.max() or change_scale.max(), spread)))
+    network.scaling.change_scale.copy_(torch.from_numpy(change_scale))
+
+    params = batches.data.params
+    scales = {name: (float(values.min()), float(values.max())) for name, values in params.items()}
+    logarithmic = tuple(name for name, values in params.items() if suits_log_scale(values))
+    ranges = replace(ranges, params=ranges.params | scales)
+    return Surrogate(network, spec, longest, ranges, scales, recipe.reach, logarithmic=logarithmic)
+
+# %% ../../nbs/05_surrogates/05_training.ipynb #c13
+_VALIDATION_BYTES = 3e7
+_MOST_HELD_BACK = 1024  # trajectories
+_LONGEST_LEAP, _LONGEST_WITH_ACTIONS = 64, 8
+
+
+def _share_held_back(count: int) -> float:
+    "A tenth of the trajectories, but at least two. Fewer than five are cut in time instead, and give up a fifth."
+    return 0.2 if count < 5 else min(max(0.1, 2 / count), _MOST_HELD_BACK / count)
+
+
 def validation_cases(val: Trajectories, horizons: Sequence[int]) -> list[Cases]:
-    "A fixed exam of modest size, at the longest horizon that fits and at a shorter one."
-    fitting = [horizon for horizon in horizons if horizon < val.lengths.max()] or [int(val.lengths.max()) - 1]
-    count = int(np.clip(3e7 // val.frame_bytes, 4, 128 if val.spec.shape else 1024))
-    long_enough = np.flatnonzero(val.lengths > fitting[-1])[:count]
-    repeats = min(count // len(long_enough), int(val.lengths.max()) - fitting[-1])
-    return list(draw_cases(val[long_enough], sorted({fitting[len(fitting) // 4], fitting[-1]}), repeats=repeats))
+    "A fixed set of modest size, at the longest horizon that fits and at a shorter one."
+    frames = int(val.lengths.max())
+    fitting = [horizon for horizon in horizons if horizon < frames] or [frames - 1]
+    shorter, longest = fitting[len(fitting) // 4], fitting[-1]
+    count = int(np.clip(_VALIDATION_BYTES // val.frame_bytes, 4, 128 if val.spec.shape else 1024))
+    long_enough = np.flatnonzero(val.lengths > longest)[:count]
+    repeats = min(count // len(long_enough), frames - longest)
+    return list(draw_cases(val[long_enough], sorted({shorter, longest}), repeats=repeats))
 
-# %% ../../nbs/05_surrogates/05_training.ipynb #c8
+
+def _horizons(train: Trajectories, val: Trajectories, asked: Sequence[int] | None) -> list[int]:
+    "The horizons to train on. By default they stop where either part of the data runs out of frames."
+    steps = int(train.lengths.max()) - 1
+    longest = _LONGEST_WITH_ACTIONS if train.spec.controls else _LONGEST_LEAP
+    longest = min(longest, steps, max(int(val.lengths.max()) - 1, 1))
+    horizons = sorted({as_horizon(horizon) for horizon in (range(1, longest + 1) if asked is None else asked)})
+    if not horizons or horizons[-1] > steps:
+        raise ValueError(f"horizons must lie from 1 to {steps} for this data, got {asked}")
+    return horizons
+
+
+def _batch_size(spec: Spec) -> int:
+    "Cases in a batch. A large grid holds many examples in each case, and so needs fewer cases."
+    if not spec.shape:
+        return 256
+    for most_cells, size in [(16, 64), (2047, 32), (8191, 16)]:
+        if prod(spec.shape) <= most_cells:
+            return size
+    return 8
+
+# %% ../../nbs/05_surrogates/05_training.ipynb #c15
+_COPIES_OF_A_BATCH = 40  # about the memory that one training step needs
+
+
 def fit(
-    train: Trajectories, val: Trajectories | None = None, *,
+    train: Trajectories, val: Trajectories | None = None, *, network: Backbone | None = None,
     device: str | None = None, checkpoint: PathLike | None = None, progress: bool = True, **settings: Any,
 ) -> Surrogate:  # fmt: skip
-    "Train a surrogate. `settings` are fields of `Recipe`. With `checkpoint`, the same call resumes if interrupted."
+    """Train a surrogate. `settings` are fields of `Recipe`. With `checkpoint`, the same call resumes if interrupted.
+
+    `network` is a backbone of your own: a class `Mine(inputs, outputs, conditions)` with `forward(x, condition)`."""
     began = time.perf_counter()
     if not isinstance(train, Trajectories):
         raise ValueError(
@@ -80,25 +146,22 @@ def fit(
         raise ValueError(f"unknown settings {sorted(unknown)}; choose from {sorted(known)}")
     if train.lengths.max() < 2:
         raise ValueError("training needs trajectories of at least two frames, but these have one; check the time axis")
-    recipe, cells = Recipe(**settings), prod(train.spec.shape)
+    if network is not None and (isinstance(network, torch.nn.Module) or not callable(network)):
+        raise ValueError(
+            f"network must be a class, called as Mine(inputs, outputs, conditions), got a {type(network).__name__}"
+        )
+    recipe = Recipe(**settings)
+
     fingerprints = training_fingerprints(train)
     if val is None:
-        train, val = train.split(
-            0.2 if len(train) < 5 else min(max(0.1, 2 / len(train)), 1024 / len(train)), recipe.seed
-        )
+        train, val = train.split(_share_held_back(len(train)), recipe.seed)
     train.spec.require(val.spec, ("training data", "validation data"))
-    longest = min(8 if train.spec.controls else 64, int(train.lengths.max()) - 1, max(int(val.lengths.max()) - 1, 1))
-    horizons = sorted({as_horizon(h) for h in (range(1, longest + 1) if recipe.horizons is None else recipe.horizons)})
-    if not horizons or horizons[-1] >= train.lengths.max():
-        raise ValueError(f"horizons must lie from 1 to {train.lengths.max() - 1} for this data, got {recipe.horizons}")
-    size = recipe.batch or (
-        int(np.clip(2 ** (11 - cells.bit_length() // 2) // 2, 8, 64 if cells <= 16 else 32))
-        if train.spec.shape
-        else 256
-    )
-    require_memory(40 * size * train.frame_bytes, f"a batch of {size}", "pass a smaller batch= or coarsen the grid")
+    horizons = _horizons(train, val, recipe.horizons)
+    size = recipe.batch or _batch_size(train.spec)
+    remedy = "pass a smaller batch= or coarsen the grid"
+    require_memory(_COPIES_OF_A_BATCH * size * train.frame_bytes, f"a batch of {size}", remedy)
     recipe = replace(recipe, horizons=horizons, batch=size)
+
     batches = Batches(train, horizons, size, recipe.seed, recipe.memory, recipe.reuse)
-    model, exam = _untrained(batches, recipe), validation_cases(val, horizons)
-    model.fingerprints = fingerprints
-    return optimise(model, batches, exam, recipe, device, checkpoint, progress, began)
+    model = replace(_untrained(batches, recipe, network), fingerprints=fingerprints)
+    return optimise(model, batches, validation_cases(val, horizons), recipe, device, checkpoint, progress, began)

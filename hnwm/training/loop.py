@@ -10,7 +10,7 @@ import copy
 import os
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from math import inf
 from pathlib import Path
@@ -24,7 +24,7 @@ from ..core import Array, progress_bar
 from ..core.files import PathLike, restore, store
 from ..data.trajectories import Cases
 from ..metrics import rmse
-from ..models.surrogate import Surrogate, pack, unpack
+from ..models.surrogate import Surrogate, load_weights, pack, unpack
 from .batches import Batches
 from .loss import Loss
 from .recipe import Optimisers, Recipe
@@ -32,43 +32,71 @@ from .recipe import Optimisers, Recipe
 # %% ../../nbs/11_internals/12_loop.ipynb #c5
 class _Run:
     def __init__(self, model: Surrogate, recipe: Recipe, identity: str, device: str) -> None:
-        model = replace(model, network=model.network.to(device), recipe=asdict(recipe), device=None)
-        self.model, self.identity, self.step, self.seconds = model, identity, 0, 0.0
-        self.best = copy.deepcopy(model.network.state_dict())
-        self.descent = Optimisers(model.network, [layer.weight for layer in model.network.wiring[3:]], recipe)
+        network = model.network.to(device).train()
+        self.model = replace(model, network=network, recipe=asdict(recipe), device=None)
+        self.identity, self.step, self.seconds = identity, 0, 0.0
+        self.best = self._weights()
+        self.optimisers = Optimisers(network, network.hidden_matrices(), recipe)
+
+    def _weights(self) -> dict[str, Array]:
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self.model.network.tensors().items()}
+
+    def _memories(self) -> Iterator[tuple[str, torch.Tensor, dict[str, torch.Tensor]]]:
+        "Each weight, with its folder in a checkpoint and what its optimiser remembers of it."
+        names = {weight: name for name, weight in self.model.network.named_parameters()}
+        for optimiser in self.optimisers.optimisers:
+            for weight in optimiser.param_groups[0]["params"]:
+                yield f"optimiser/{names[weight]}/", weight, optimiser.state[weight]
 
     def save(self, path: PathLike) -> None:
         arrays, record = pack(self.model)
-        arrays |= {f"best/{name}": tensor.cpu().numpy() for name, tensor in self.best.items()}
-        for which, optimiser in enumerate(self.descent.optimisers):
-            for index, state in optimiser.state_dict()["state"].items():
-                arrays |= {f"optimiser{which}/{index}/{key}": value.cpu().numpy() for key, value in state.items()}
-        store(
-            path, "checkpoint", arrays, record | {"identity": self.identity, "step": self.step, "seconds": self.seconds}
-        )
+        arrays |= {f"best/{name}": values for name, values in self.best.items()}
+        for folder, _, memory in self._memories():
+            for key, value in memory.items():
+                arrays[folder + key] = (torch.view_as_real(value) if value.is_complex() else value).cpu().numpy()
+        record |= {"identity": self.identity, "step": self.step, "seconds": self.seconds}
+        store(path, "checkpoint", arrays, record)
 
     def resume(self, arrays: dict[str, Array], record: dict[str, Any]) -> None:
         self.step, self.seconds = record["step"], record["seconds"]
-        self.best = {name: torch.from_numpy(arrays[f"best/{name}"]) for name in self.best}
-        for which, optimiser in enumerate(self.descent.optimisers):
-            whole = optimiser.state_dict()
-            for name in [name for name in arrays if name.startswith(f"optimiser{which}/")]:
-                _, index, key = name.split("/")
-                whole["state"].setdefault(int(index), {})[key] = torch.tensor(arrays[name])
-            optimiser.load_state_dict(whole)
+        self.best = {name: arrays[f"best/{name}"] for name in self.best}
+        for folder, weight, memory in self._memories():
+            for name in [name for name in arrays if name.startswith(folder)]:
+                value = torch.tensor(arrays[name], device=weight.device)
+                paired = weight.is_complex() and value.ndim > 0
+                memory[name.removeprefix(folder)] = torch.view_as_complex(value) if paired else value
 
-    def validate(self, cases: Sequence[Cases], loss: Loss, recent: float) -> None:
+    def validate(self, cases: Sequence[Cases], loss: Loss, training_loss: float) -> None:
         "Add a row to the history, and remember the weights if they are the best so far."
-        model, history = replace(self.model), self.model.history
-        later = np.concatenate([model.advance(some.state, some.horizon, some.params) for some in cases])
-        state, truth = (np.concatenate([getattr(some, name) for some in cases]) for name in ("state", "truth"))
-        error = float(loss.size(torch.from_numpy(later - truth).to(loss.weight.device)))
-        row = {"step": self.step, "seconds": self.seconds, "loss": recent, "val_loss": error}
-        pairs = {"rmse": (later, truth), "no_change": (state, truth), "change": (later, state)}
-        if error < min((old["val_loss"] for old in history), default=inf):
-            self.best = copy.deepcopy(model.network.state_dict())
-        row["mse"] = float(np.square(rmse(later, truth)).mean())
-        history.append(row | {name: float(rmse(*pair).mean()) for name, pair in pairs.items()})
+        later = np.concatenate([self.model.advance(some.state, some.horizon, some.params) for some in cases])
+        state = np.concatenate([some.state for some in cases])
+        truth = np.concatenate([some.truth for some in cases])
+        val_loss = float(loss.size(torch.from_numpy(later - truth).to(loss.weight.device)))
+        if val_loss < min((row["val_loss"] for row in self.model.history), default=inf):
+            self.best = self._weights()
+        errors = rmse(later, truth)
+        row = {
+            "step": self.step,
+            "seconds": self.seconds,
+            "loss": training_loss,
+            "val_loss": val_loss,
+            "mse": float(np.square(errors).mean()),
+            "rmse": float(errors.mean()),
+            "no_change": float(rmse(state, truth).mean()),
+            "change": float(rmse(later, state).mean()),
+        }
+        self.model.history.append(row)
+
+    def finish(self, recipe: Recipe) -> Surrogate:
+        "The model with its best weights, or its last, on the CPU."
+        rows = self.model.history if recipe.keep_best else self.model.history[-1:]
+        if not (finite := [row for row in rows if np.isfinite(row["val_loss"])]):
+            raise ValueError(f"training diverged; try a learning_rate below {recipe.learning_rate}")
+        min(finite, key=lambda row: row["val_loss"])["kept"] = True
+        if recipe.keep_best:
+            load_weights(self.model.network, self.best)
+        self.model.network.eval()
+        return self.model.to(None)
 
 # %% ../../nbs/11_internals/12_loop.ipynb #c7
 def _same_run(record: dict[str, Any], identity: str, recipe: Recipe, batches: Batches) -> bool:
@@ -82,13 +110,17 @@ def _same_run(record: dict[str, Any], identity: str, recipe: Recipe, batches: Ba
 def _begin(model: Surrogate, batches: Batches, recipe: Recipe, checkpoint: PathLike | None, device: str) -> _Run:
     sample = zlib.crc32(batches(0).truth.tobytes()) if checkpoint else 0
     identity = f"{recipe} {model.network.architecture} {batches.data} {sample}"
+    if backbone := model.network.custom_backbone:
+        identity += f" {backbone}"
+    network = copy.deepcopy(model.network)
     if not (checkpoint and Path(checkpoint).exists()):
-        return _Run(replace(model, network=copy.deepcopy(model.network), history=[]), recipe, identity, device)
+        return _Run(replace(model, network=network, history=[]), recipe, identity, device)
     arrays, record = restore(checkpoint, "checkpoint")
     if not _same_run(record, identity, recipe, batches):
         name = Path(checkpoint).name
         raise ValueError(f"{name} belongs to a run with other data or settings; delete it or name another")
-    saved = replace(unpack(arrays, record), spec=model.spec, fingerprints=model.fingerprints)
+    saved = unpack(arrays, record, (lambda *_: network.backbone) if backbone else None)
+    saved = replace(saved, spec=model.spec, fingerprints=model.fingerprints)
     run = _Run(saved, recipe, identity, device)
     run.resume(arrays, record)
     return run
@@ -102,32 +134,46 @@ def optimise(
     checkpoint: PathLike | None = None, progress: bool = True, began: float | None = None,
 ) -> Surrogate:  # fmt: skip
     "A trained copy of `model`. `began` is the `time.perf_counter()` from which a budget in minutes counts."
-    began, (rank, world, device) = began or time.perf_counter(), _place(device, batches.size)
+    began = began or time.perf_counter()
+    rank, world, device = _place(device, batches.size)
     run = _begin(model, batches, recipe, checkpoint, device)
-    model, loss = run.model, Loss(run.model, recipe.physical, recipe.consistency)
-    shared = torch.nn.parallel.DistributedDataParallel(loss) if world > 1 else loss
-    began = max(began, time.perf_counter() - 30 * (recipe.minutes or 5)) - run.seconds  # set-up takes half at most
-    saved, used, recent = run.seconds, recipe.used(run.step, run.seconds), torch.zeros(2, device=device)
-    exact = torch.backends.cudnn.flags(enabled=True, deterministic=True)
-    with exact, torch.enable_grad(), progress_bar(100, "training", progress and not rank, bar_format=_BAR) as bar:
+    model = run.model
+    loss = Loss(model, recipe.physical, recipe.consistency)
+    shared_loss = torch.nn.parallel.DistributedDataParallel(loss) if world > 1 else loss
+    began = max(began, time.perf_counter() - recipe.seconds / 2) - run.seconds  # set-up takes half the budget at most
+    saved_at, used = run.seconds, recipe.used(run.step, run.seconds)
+    loss_sum, loss_count = torch.zeros((), dtype=torch.float64, device=device), 0  # since the last validation
+
+    with (
+        torch.backends.cudnn.flags(enabled=True, deterministic=True),
+        torch.random.fork_rng(devices=[device] if device != "cpu" else []),
+        torch.enable_grad(),
+        progress_bar(100, "training", progress and not rank, bar_format=_BAR) as bar,
+    ):
         while used < 1:
             batch = batches(run.step)
             model.ranges |= batch.ranges
-            chain = np.random.default_rng([recipe.seed, run.step, 1]).random() < recipe.chained
-            total, error = shared(batch.share(rank, world), chain)
-            run.descent(total, run.step, used)
-            recent += torch.stack([error, torch.ones_like(error)])
-            run.step, run.seconds = run.step + 1, _agreed(time.perf_counter() - began, world, device)
+            rng = np.random.default_rng([recipe.seed, run.step, 1])
+            chain = rng.random() < recipe.chained
+            if model.network.custom_backbone:  # it may draw random numbers, as dropout does
+                torch.manual_seed(int(rng.integers(2**32)) + rank)
+            total, prediction_loss = shared_loss(batch.share(rank, world), chain)
+            run.optimisers(total, run.step, used)
+
+            loss_sum, loss_count = loss_sum + prediction_loss, loss_count + 1
+            run.step += 1
+            run.seconds = _agreed(time.perf_counter() - began, world, device)
             before, used = used, recipe.used(run.step, run.seconds)
-            if due := int(used * recipe.validations) > int(before * recipe.validations):
-                run.validate(val, loss, float(recent[0] / recent[1]))
-                recent.zero_()
+            validation_due = int(used * recipe.validations) > int(before * recipe.validations)
+            if validation_due:
+                run.validate(val, loss, float(loss_sum) / loss_count)
+                loss_sum, loss_count = torch.zeros_like(loss_sum), 0
                 bar.set_postfix_str("RMSE {rmse:.3g}, no change {no_change:.3g}".format(**model.history[-1]), False)
-            if checkpoint and not rank and (due or run.seconds - saved > _CHECKPOINT_SECONDS):
+            if checkpoint and not rank and (validation_due or run.seconds - saved_at > _CHECKPOINT_SECONDS):
                 run.save(checkpoint)
-                saved = run.seconds
+                saved_at = run.seconds
             bar.update(min(used, 1) * 100 - bar.n)
-    return _finish(run, recipe)
+    return run.finish(recipe)
 
 # %% ../../nbs/11_internals/12_loop.ipynb #c11
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
@@ -152,13 +198,3 @@ def _agreed(seconds: float, world: int, device: str) -> float:
         return seconds
     dist.broadcast(clock := torch.tensor(seconds, dtype=torch.float64, device=device), src=0)
     return float(clock)
-
-
-def _finish(run: _Run, recipe: Recipe) -> Surrogate:
-    rows = run.model.history if recipe.keep_best else run.model.history[-1:]
-    if not (finite := [row for row in rows if np.isfinite(row["val_loss"])]):
-        raise ValueError(f"training diverged; try a learning_rate below {recipe.learning_rate}")
-    min(finite, key=lambda row: row["val_loss"])["kept"] = True
-    if recipe.keep_best:
-        run.model.network.load_state_dict(run.best)
-    return run.model.to(None)

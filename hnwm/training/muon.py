@@ -14,20 +14,28 @@ import torch
 from torch import Tensor
 
 # %% ../../nbs/11_internals/11_muon.ipynb #c5
+_A, _B, _C = 3.4445, -4.7750, 2.0315  # Jordan's coefficients, which lift small singular values quickly
+_ITERATIONS = 5
+
+
 def orthogonalise(matrices: Tensor) -> Tensor:
     "A stack of matrices with their singular values pushed close to 1."
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-15)
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-15)  # a gradient of zeros stays zero
     gram, total = x @ x.mT, None
-    for left in range(4, -1, -1):
-        step = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
-        step.diagonal(dim1=1, dim2=2).add_(3.4445)
+    for iteration in range(1, _ITERATIONS + 1):
+        step = torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C)
+        step.diagonal(dim1=1, dim2=2).add_(_A)
         total = step if total is None else step @ total
-        gram = step @ gram @ step if left else gram
+        if iteration < _ITERATIONS:
+            gram = step @ gram @ step
     return total @ x
 
 # %% ../../nbs/11_internals/11_muon.ipynb #c8
+_ADAM_STEP = 0.2  # the RMS of a typical Adam update, in learning rates
+
+
 class Muon(torch.optim.Optimizer):
     "Nesterov momentum, orthogonalised, with decoupled weight decay. For matrices only."
 
@@ -39,10 +47,18 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             alike = defaultdict(list)
             for weight in group["params"]:
-                alike[weight.shape].append(weight)
+                if weight.grad is not None:
+                    alike[weight.shape].append(weight)
             for shape, weights in alike.items():
-                grads, state = torch.stack([weight.grad for weight in weights]), self.state[weights[0]]
-                mean = state["mean"] = state["mean"].lerp_(grads, 1 - group["momentum"]) if state else 0.05 * grads
-                updates = orthogonalise(grads.lerp_(mean, group["momentum"]))
+                directions = torch.stack([self._direction(weight, group["momentum"]) for weight in weights])
+                size = _ADAM_STEP * max(shape) ** 0.5 * group["lr"]
                 torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-                torch._foreach_add_(weights, updates.unbind(), alpha=-0.2 * max(shape) ** 0.5 * group["lr"])
+                torch._foreach_add_(weights, orthogonalise(directions).unbind(), alpha=-size)
+
+    def _direction(self, weight: Tensor, momentum: float) -> Tensor:
+        "Add the gradient to its running mean, and look one step ahead along that mean."
+        assert weight.grad is not None
+        if not self.state[weight]:
+            self.state[weight]["momentum"] = torch.zeros_like(weight)
+        mean = self.state[weight]["momentum"].lerp_(weight.grad, 1 - momentum)
+        return weight.grad.lerp(mean, momentum)

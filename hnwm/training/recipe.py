@@ -18,6 +18,9 @@ from ..models.network import Architecture
 from .muon import Muon
 
 # %% ../../nbs/05_surrogates/06_recipe.ipynb #c5
+_DEFAULT_MINUTES = 5
+
+
 @dataclass(frozen=True)
 class Recipe:
     "How to train."
@@ -26,9 +29,7 @@ class Recipe:
     steps: int | None = None  # or in steps, which repeats exactly for a seed on the same machine and threads
     seed: int = 0
     architecture: Architecture | None = None
-    horizons: Sequence[int] | None = (
-        None  # by default every one from 1 to 64 (8 with actions) that the data can validate
-    )
+    horizons: Sequence[int] | None = None  # by default 1 to 64 (8 with actions), as far as the data allows
     batch: int | None = None
     learning_rate: float = 0.004  # the peak: it warms up for 2% of the budget, then falls linearly to zero
     weight_decay: float = 0.1
@@ -51,26 +52,39 @@ class Recipe:
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, as_count(getattr(self, name), name, least))
 
+    @property
+    def seconds(self) -> float:
+        return 60 * (self.minutes or _DEFAULT_MINUTES)
+
     def used(self, step: int, seconds: float) -> float:
         "The share of the budget that is spent."
-        return step / self.steps if self.steps else seconds / (60 * (self.minutes or 5))
+        return step / self.steps if self.steps else seconds / self.seconds
 
 # %% ../../nbs/05_surrogates/06_recipe.ipynb #c7
+_SMALLEST_FOR_MUON = 16  # rows and columns; a thinner matrix has too few directions to even out
+_WARM_UP_SHARE, _WARM_UP_STEPS = 0.02, 20  # the rate rises until both have passed
+_HEAD_START = 1e-3  # a share of the budget, so that the first step has a rate above zero
+
+
 class Optimisers:
     "The optimisers of a network. `matrices` are its hidden weight matrices."
 
     def __init__(self, network: nn.Module, matrices: Sequence[Tensor], recipe: Recipe) -> None:
-        matrices, self.peak = [m for m in matrices if recipe.muon and min(m.shape) >= 16], recipe.learning_rate
-        others = [weight for weight in network.parameters() if all(weight is not m for m in matrices)]
+        self.peak = recipe.learning_rate
+        for_muon = [matrix for matrix in matrices if recipe.muon and min(matrix.shape) >= _SMALLEST_FOR_MUON]
+        for_adam = [weight for weight in network.parameters() if all(weight is not matrix for matrix in for_muon)]
+        fused = not any(weight.is_complex() for weight in for_adam)  # the fused kernel takes real numbers only
         self.optimisers: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(others, betas=(0.9, 0.99), eps=1e-12, weight_decay=0, fused=True),
-            *([Muon(matrices, recipe.learning_rate, recipe.weight_decay)] if matrices else []),
+            torch.optim.AdamW(for_adam, betas=(0.9, 0.99), eps=1e-12, weight_decay=0, fused=fused)
         ]
+        if for_muon:
+            self.optimisers.append(Muon(for_muon, recipe.learning_rate, recipe.weight_decay))
 
     def __call__(self, loss: Tensor, step: int, used: float) -> None:
         "Lower `loss` a little, at the rate for this step and this share of the budget."
+        warm_up = min((used + _HEAD_START) / _WARM_UP_SHARE, (step + 1) / _WARM_UP_STEPS)
         loss.backward()
         for optimiser in self.optimisers:
-            optimiser.param_groups[0]["lr"] = self.peak * min((used + 1e-3) / 0.02, (step + 1) / 20, 1 - used)
+            optimiser.param_groups[0]["lr"] = self.peak * min(warm_up, 1 - used)
             optimiser.step()
             optimiser.zero_grad()
