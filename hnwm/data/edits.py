@@ -12,6 +12,7 @@ import inspect
 import site
 import sys
 import sysconfig
+import zlib
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
@@ -107,8 +108,9 @@ _WRAPPED = ("__wrapped__", "func")  # where decorators such as Numba's and `cach
 
 def _content(value: Any) -> bytes:
     "What counts of `value` itself, apart from its links."
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        return f"{value.dtype}{value.shape}".encode() + value.tobytes()
+    if isinstance(value, np.ndarray) and not isinstance(value, np.memmap) and not value.dtype.hasobject:
+        raw = np.asarray(value).ravel().view(np.uint8)
+        return f"{value.dtype} {value.shape} {zlib.crc32(raw.data)}".encode()
     if isinstance(value, Number | np.generic | str | bytes | range | slice | PurePath):
         return repr(value).encode()
     named = isinstance(value, type | ModuleType | np.ufunc) or inspect.isroutine(value)
