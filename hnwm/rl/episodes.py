@@ -131,5 +131,6 @@ def _with_channels(data: Trajectories, change: Callable[[Array], Array], names: 
     states = [change(data.read(np.array(row), np.arange(length))) for row, length in enumerate(data.lengths)]
     limits = {name: ends for name, ends in data.spec.limits.items() if name in names}
     whole = np.stack(states) if np.ptp(data.lengths) == 0 else states
-    details: dict[str, Any] = {"channels": names, "limits": limits, "symmetries": (), "scalings": (), "gas": False}
+    details: dict[str, Any] = {"channels": names, "limits": limits}
+    details |= {"symmetries": (), "scalings": (), "constraint": None}  # these refer to the old channels
     return Trajectories(whole, params=data.params, actions=data.actions, spec=data.spec, **details)
