@@ -98,11 +98,14 @@ def test_damaged_and_newer_data_files_are_refused(tmp_path):
         hnwm.read(path)
 
 
-def test_two_processes_under_torchrun_match_one(tmp_path, reference):
+def test_two_processes_under_torchrun_match_one(tmp_path):
     hnwm.simulate(Heat(), 40, path=tmp_path / "train.h5")
+    short = [*FIT, "--steps", "30"]  # a longer run magnifies the rounding until it could hide a real difference
+    assert finish(launch(tmp_path, *short, "--out", "alone.safetensors"))[0] == 0
+    reference = weights(tmp_path / "alone.safetensors")
     torchrun = [BIN / "torchrun", "--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--no-python", BIN / "hnwm"]
-    subprocess.run([*torchrun, *FIT], cwd=tmp_path, env=ENV, check=True, timeout=300)
-    assert (weights(tmp_path / "model.safetensors") - reference).norm() < 0.01 * reference.norm()
+    subprocess.run([*torchrun, *short], cwd=tmp_path, env=ENV, check=True, timeout=300)
+    assert (weights(tmp_path / "model.safetensors") - reference).norm() < 1e-3 * reference.norm()
 
 
 def test_dask_gives_the_same_data_and_answers_though_a_worker_is_killed(tmp_path):

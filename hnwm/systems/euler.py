@@ -180,18 +180,17 @@ class Euler(System):
         return Euler(self.size // 2, self.order, self.cfl, self.dt)
 
     def solve(self, state: Array, horizon: int, params: Columns) -> Array:
-        parallel_for(lambda rows: _solve(self, state[rows.start], horizon, rows.start), len(state))
+        parallel_for(lambda rows: self._solve_case(state[rows.start], horizon, rows.start), len(state))
         return state
 
-# %% ../../nbs/03_solvers/06_euler.ipynb #c17
-def _solve(system: Euler, state: Array, frames: int, case: int) -> None:
-    span = system.dt * system.size
-    while frames and (done := march(state, frames, span, system.cfl, system.order, GAMMA)) < frames:
-        if done:
-            march(state, done, span, system.cfl, system.order, GAMMA)
-        if not march(state, 1, span, min(system.cfl, 0.45), 1, GAMMA):
-            raise ValueError(
-                f"case {case} is too violent to solve: its waves must stay slower than about 1000; "
-                "check the units, and look for cells of nearly zero density"
-            )
-        frames -= done + 1
+    def _solve_case(self, state: Array, frames: int, case: int) -> None:
+        span = self.dt * self.size
+        while frames and (done := march(state, frames, span, self.cfl, self.order, GAMMA)) < frames:
+            if done:
+                march(state, done, span, self.cfl, self.order, GAMMA)
+            if not march(state, 1, span, min(self.cfl, 0.45), 1, GAMMA):
+                raise ValueError(
+                    f"case {case} is too violent to solve: its waves must stay slower than about 1000; "
+                    "check the units, and look for cells of nearly zero density"
+                )
+            frames -= done + 1

@@ -78,6 +78,9 @@ class Pool:
         self.held = wanted
 
 # %% ../../nbs/11_internals/10_batches.ipynb #c10
+_LARGE = 1e5  # a batch of more bytes than this gets more groups, and one of more values gets threads
+
+
 @dataclass(frozen=True)
 class Batch:
     "Cases with a horizon each."
@@ -110,7 +113,7 @@ def _augmented(spec: Spec, parts: list[tuple[Array, Array]], rng: np.random.Gene
                     frames = np.roll(frames, shifts[group], range(2, frames.ndim))
                 pairs[side, rows] = frames
 
-    parallel_for(move, len(parts), -(-len(parts) // threads()) if prod(pairs.shape) > 1e5 else len(parts))
+    parallel_for(move, len(parts), -(-len(parts) // threads()) if prod(pairs.shape) > _LARGE else len(parts))
     return pairs[0], pairs[1], summarise(pairs.reshape(-1, *pairs.shape[2:]))
 
 # %% ../../nbs/11_internals/10_batches.ipynb #c12
@@ -145,7 +148,7 @@ class Batches:
             if ACTIONS in more:
                 more[ACTIONS] = action_window(cases.params[ACTIONS], picks, 0, self.horizons[-1])
             params = {name: np.concatenate([column, more[name]]) for name, column in params.items()}
-        groups = min(self.size, 8 if state.nbytes > 1e5 else 4 if self.data.spec.shape else 2)
+        groups = min(self.size, 8 if state.nbytes > _LARGE else 4 if self.data.spec.shape else 2)
         parts = list(zip(np.array_split(state, groups), np.array_split(truth, groups), strict=True))
         state, truth, summaries = _augmented(self.data.spec, parts, rng)
         if not np.isfinite(summaries).all():
