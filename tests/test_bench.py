@@ -53,6 +53,40 @@ def test_a_cold_rough_gas_stays_possible(old, seed):
     assert hnwm.Euler(48).possible(remap(state, (48, 48), (False, False), hnwm.Euler.constraint)[None]).all()
 
 
+@pytest.mark.parametrize(("old", "new"), [((30,), (7,)), ((7,), (30,)), ((6, 9, 4), (13, 5, 10))])
+def test_any_number_of_axes_is_remapped_as_two_are(old, new):
+    "A state that varies along one axis only is a 2D state with a single column."
+    for axis, (size, target) in enumerate(zip(old, new, strict=True)):
+        line = np.random.default_rng(axis).random((2, size, 1), np.float32)
+        along = (2, *(-1 if other == axis else 1 for other in range(len(old))))
+        periodic = tuple(other == axis for other in range(len(old)))
+        moved = remap(np.broadcast_to(line.reshape(along), (2, *old)), new, periodic)
+        assert moved.shape == (2, *new)
+        assert np.allclose(moved, remap(line, (target, 1), (True, False)).reshape(along), atol=1e-6)
+
+
+def test_a_cold_rough_gas_stays_possible_in_three_dimensions():
+    density, *velocity, pressure = np.random.default_rng(0).normal(size=(5, 6, 7, 8))
+    state, rule = conserved([np.exp(density), *velocity, 1e-2 * np.exp(pressure)]), hnwm.Euler.constraint
+    assert rule.margin(remap(state, (16,) * 3, (False,) * 3)[None]).min() < 0
+    assert rule.margin(remap(state, (16,) * 3, (False,) * 3, rule)[None]).min() >= 0
+
+
+def test_a_coarse_solver_on_a_line():
+    def wind(size):
+        x = (np.arange(size) + 0.5) / size
+        return hnwm.from_step(
+            lambda u: np.roll(u, size // 8, 1), lambda rng: np.sin(2 * np.pi * x)[None], periodic=True
+        )
+
+    start = wind(64).draw(np.random.default_rng(0))[0][None]
+    assert np.allclose(Coarse(wind(64), wind(32)).advance(start, 3), wind(64).advance(start, 3), atol=0.01)
+    with pytest.raises(ValueError, match="as many axes"):
+        Coarse(wind(64), hnwm.Euler(8))
+    with pytest.raises(ValueError, match="without a batch axis"):
+        remap(start, (32,), (True,))
+
+
 def test_each_case_gets_its_own_parameters_and_the_input_is_kept():
     system = hnwm.Oregonator(32, 12.5)
     coarse, state = Coarse(system, hnwm.Oregonator(20, 12.5)), np.random.default_rng(0).random((1, 2, 32, 32))

@@ -7,7 +7,7 @@ __all__ = ['remap', 'Coarse']
 
 # %% ../../nbs/03_solvers/07_coarse.ipynb #c2
 import copy
-from math import ceil, isclose
+from math import ceil, isclose, prod
 
 import numpy as np
 from numpy import float32
@@ -20,90 +20,139 @@ from .base import System
 
 # %% ../../nbs/03_solvers/07_coarse.ipynb #c5
 _ROOM_FOR_ROUNDING = 5e-4  # the margin that a cell's edges must keep
+_loop = kernel(_nrt=False)  # allocates nothing, so its slices need no reference counts
+
+
+@_loop
+def _limit(before: Array, here: Array, after: Array, slope: Array) -> None:
+    zero, half, steepest = float32(0), float32(0.5), float32(1.9999)  # 2, less room for rounding
+    for i in range(len(slope)):
+        back, ahead = here[i] - before[i], after[i] - here[i]
+        size = min(steepest * min(abs(back), abs(ahead)), half * abs(back + ahead))
+        slope[i] = size if min(back, ahead) > zero else -size if max(back, ahead) < zero else zero
 
 
 @kernel
 def _slopes(old: Array, periodic: bool) -> Array:
-    "The limited change across each cell of `(channel, row, column)`, from row to row."
-    slopes, last = np.empty_like(old), old.shape[1] - 1
-    zero, half, steepest = float32(0), float32(0.5), float32(1.9999)  # 2, less room for rounding
-    for channel in range(len(old)):
-        for row in range(last + 1):
+    "The limited change across each cell of `(sheet, row, column)`, from row to row."
+    sheets, rows, columns = old.shape
+    slopes, last = np.empty_like(old), rows - 1
+    cells, changes = old.ravel(), slopes.ravel()
+    _limit(cells, cells[columns:], cells[2 * columns :], changes[columns:-columns])  # right but for the end rows
+    for sheet in range(sheets):
+        for row in (0, last):
             below = row - 1 if row else last if periodic else row
             above = row + 1 if row < last else 0 if periodic else row
-            before, here, after = old[channel, below], old[channel, row], old[channel, above]
-            slope = slopes[channel, row]
-            for i in range(len(here)):
-                back, ahead = here[i] - before[i], after[i] - here[i]
-                size = min(steepest * min(abs(back), abs(ahead)), half * abs(back + ahead))
-                slope[i] = size if min(back, ahead) > zero else -size if max(back, ahead) < zero else zero
+            _limit(old[sheet, below], old[sheet, row], old[sheet, above], slopes[sheet, row])
     return slopes
 
 
 @kernel
 def _edges(old: Array, slopes: Array) -> Array:
-    "The values at the lower and the upper edge of each cell, as a batch of two states."
+    "The values at the lower and the upper edge of each cell, as `(2, cell)`."
     edges = np.empty((2, old.size), old.dtype)
     middle, change = old.ravel(), slopes.ravel()
     for side, offset in enumerate((float32(-0.5), float32(0.5))):
         for i in range(old.size):
             edges[side, i] = middle[i] + offset * change[i]
-    return edges.reshape(2, *old.shape)
+    return edges
 
 
-def _possible_slopes(old: Array, periodic: bool, constraint: Constraint | None) -> Array:
-    "`_slopes`, with each cell flat whose edges would break the constraint."
-    slopes = _slopes(old, periodic)
-    if constraint is not None:
-        lower, upper = constraint.margin(_edges(old, slopes))
-        slopes *= (np.minimum(lower, upper) > _ROOM_FOR_ROUNDING).astype(float32)
-    return slopes
+@kernel
+def _flatten(slopes: Array, margins: Array) -> None:
+    "Zero the slopes `(channel, cell)` wherever one of the margins `(2, cell)` is too small."
+    keep, least = np.empty(slopes.shape[1], float32), float32(_ROOM_FOR_ROUNDING)
+    for i in range(len(keep)):
+        keep[i] = (margins[0, i] > least) & (margins[1, i] > least)
+    for channel in range(len(slopes)):
+        for i in range(len(keep)):
+            slopes[channel, i] *= keep[i]
 
 # %% ../../nbs/03_solvers/07_coarse.ipynb #c7
-@kernel
-def _average_rows(old: Array, slopes: Array, m: int) -> Array:
-    channels, n, columns = old.shape
-    new = np.zeros((channels, m, columns), old.dtype)
-    for row in range(n):
-        for target in range(row * m // n, ((row + 1) * m - 1) // n + 1):
-            low, high = max(row * m, target * n), min((row + 1) * m, (target + 1) * n)
+@_loop
+def _average_rows(old: Array, slopes: Array, new: Array) -> None:
+    "Fill `new` with averages of the profile through `old`. The slopes count only if `new` has more rows."
+    n, m = old.shape[1], new.shape[1]
+    for sheet in range(len(old)):
+        row, target, low = 0, 0, 0
+        while target < m:  # over the overlaps of an old row and a new one, from `low` to `high`
+            high = min((row + 1) * m, (target + 1) * n)
             share, offset = float32((high - low) / n), float32((low + high) / (2 * m) - row - 0.5)
-            for channel in range(channels):
-                out, here, change = new[channel, target], old[channel, row], slopes[channel, row if m > n else 0]
-                for i in range(columns):
-                    out[i] += share * (here[i] + offset * change[i])
-    return new
+            out, here, change = new[sheet, target], old[sheet, row], slopes[sheet, row]
+            begun = low > target * n
+            for i in range(len(out)):
+                value = here[i] + offset * change[i] if m > n else here[i]
+                out[i] = share * value + (out[i] if begun else float32(0))
+            row, target, low = row + (high == (row + 1) * m), target + (high == (target + 1) * n), high
 
 
-@kernel
-def _turned(old: Array) -> Array:
-    channels, rows, columns = old.shape
-    new = np.empty((channels, columns, rows), old.dtype)
-    for channel in range(channels):
-        for first in range(0, rows, 8):  # a few rows at a time, which stay in the cache
+@_loop
+def _turn(old: Array, new: Array) -> None:
+    "Swap the rows and the columns of each sheet."
+    sheets, rows, columns = old.shape
+    for sheet in range(sheets):
+        for first in range(0, rows - 7, 8):  # eight rows at a time, which stay in the cache
+            block = old[sheet, first : first + 8]
             for column in range(columns):
-                out, here = new[channel, column, first : first + 8], old[channel, first : first + 8, column]
-                for i in range(len(out)):
-                    out[i] = here[i]
-    return new
+                out = new[sheet, column, first:]
+                for i in range(8):
+                    out[i] = block[i, column]
+        for row in range(rows - rows % 8, rows):
+            for column in range(columns):
+                new[sheet, column, row] = old[sheet, row, column]
+
+
+def _remap_axis(old: Array, new: Array, axis: int, periodic: bool, constraint: Constraint | None) -> None:
+    "Fill `new` from `old`. The two differ in length along `axis` only."
+    sheets = prod(old.shape[:axis])
+    slopes = rows = old.reshape(sheets, old.shape[axis], -1)
+    if new.shape[axis] > old.shape[axis]:
+        slopes = _slopes(rows, periodic)
+        if constraint is not None:
+            margins = constraint.margin(_edges(rows, slopes).reshape(2, *old.shape))
+            _flatten(slopes.reshape(len(old), -1), margins.reshape(2, -1))
+    _average_rows(rows, slopes, new.reshape(sheets, new.shape[axis], -1))
+
+
+def _remap_last_axis(old: Array, new: Array, periodic: bool, constraint: Constraint | None) -> None:
+    channels, lines = len(old), prod(old.shape[1:-1])
+    before = np.empty((channels, old.shape[-1], *old.shape[1:-1]), float32)
+    after = np.empty((channels, new.shape[-1], *old.shape[1:-1]), float32)
+    _turn(old.reshape(channels, lines, -1), before.reshape(channels, -1, lines))
+    _remap_axis(before, after, 1, periodic, constraint)
+    _turn(after.reshape(channels, -1, lines), new.reshape(channels, lines, -1))
+
+
+def _remap_into(out: Array, state: Array, periodic: tuple[bool, ...], constraint: Constraint | None) -> None:
+    axes = [axis for axis in range(1, out.ndim) if out.shape[axis] != state.shape[axis]]
+    if not axes:
+        out[:] = state
+    if out.shape[1] >= state.shape[1]:
+        axes.reverse()
+    old = np.ascontiguousarray(state, float32)
+    for axis in axes:
+        new = (
+            out if axis == axes[-1] else np.empty((*old.shape[:axis], out.shape[axis], *old.shape[axis + 1 :]), float32)
+        )
+        if axis == out.ndim - 1:
+            _remap_last_axis(old, new, periodic[axis - 1], constraint)
+        else:
+            _remap_axis(old, new, axis, periodic[axis - 1], constraint)
+        old = new
 
 
 def remap(
     state: Array, shape: tuple[int, ...], periodic: tuple[bool, ...], constraint: Constraint | None = None
 ) -> Array:
-    "One `(channel, x, y)` state on another grid over the same domain, with each channel's total kept."
-
-    def rows(old: Array, axis: int) -> Array:
-        finer = shape[axis] > old.shape[1]
-        slopes = _possible_slopes(old, periodic[axis], constraint) if finer else np.zeros_like(old[:, :1], order="C")
-        return _average_rows(old, slopes, shape[axis])
-
-    state = np.ascontiguousarray(state, float32)
-    if state.shape[1:] == shape:
-        return state.copy()
-    if shape[0] < state.shape[1]:
-        return _turned(rows(_turned(rows(state, 0)), 1))
-    return rows(_turned(rows(_turned(state), 1)), 0)
+    "One `(channel, *space)` state on another grid over the same domain, with each channel's total kept."
+    if not state.ndim - 1 == len(shape) == len(periodic) or 0 in (*shape, *state.shape):
+        raise ValueError(
+            f"expected a positive size and a periodic flag for each space axis of a state of shape {state.shape}, "
+            f"got {shape} and {periodic}; pass one state, without a batch axis"
+        )
+    out = np.empty((len(state), *shape), float32)
+    _remap_into(out, state, periodic, constraint)
+    return out
 
 # %% ../../nbs/03_solvers/07_coarse.ipynb #c11
 class Coarse:
@@ -111,9 +160,9 @@ class Coarse:
 
     def __init__(self, system: System, solver: System) -> None:
         fine, coarse = self.spec, self._grid = system.spec, solver.spec
-        if len(fine.shape) != 2 or len(coarse.shape) != 2 or fine.channels != coarse.channels:
+        if len(fine.shape) != len(coarse.shape) or not fine.shape or fine.channels != coarse.channels:
             raise ValueError(
-                f"expected the same channels on two 2D grids, got {fine.channels} on {fine.shape} and "
+                f"expected the same channels on two grids with as many axes, got {fine.channels} on {fine.shape} and "
                 f"{coarse.channels} on {coarse.shape}; pass one system at two sizes"
             )
         if fine.spacing and coarse.spacing:
@@ -133,11 +182,10 @@ class Coarse:
 
         def run(rows: slice) -> None:
             for case in range(rows.start, rows.stop):
-                start: Array = remap(batch[case], self._grid.shape, spec.periodic, spec.constraint)
-                end = solver.solve(
-                    start[None].astype(solver.dtype, copy=False), frames, take(columns, slice(case, case + 1))
-                )
-                later[case] = remap(end[0], spec.shape, spec.periodic, spec.constraint)
+                start = np.empty((1, len(spec.channels), *self._grid.shape), float32)
+                _remap_into(start[0], batch[case], spec.periodic, spec.constraint)
+                end = solver.solve(start.astype(solver.dtype, copy=False), frames, take(columns, slice(case, case + 1)))
+                _remap_into(later[case], end[0], spec.periodic, spec.constraint)
 
         parallel_for(run, len(batch), 1 if solver.cheap else max(len(batch), 1))
         return later
