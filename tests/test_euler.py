@@ -5,8 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hnwm import check_system, simulate
+from hnwm.plots import five_panels
 from hnwm.systems.base import SPLITS
-from hnwm.systems.euler import QUADRANTS, Euler, blast, quadrants, shock_tube
+from hnwm.systems.coarse import Coarse
+from hnwm.systems.euler import QUADRANTS, Euler, blast, octants, quadrants, shock_tube
 from hnwm.systems.euler_scheme import march
 from hnwm.systems.riemann import conserved, exact_riemann, primitive, star_state
 
@@ -17,8 +20,8 @@ gases = st.tuples(st.floats(0.2, 3), st.floats(-0.8, 0.8), st.floats(0.2, 3))
 
 def rough(seed, shape, noise):
     "A possible state with independent noise in every cell."
-    density, u, v, pressure = noise * np.random.default_rng(seed).normal(size=(4, *shape))
-    return conserved([np.exp(density), u, v, np.exp(pressure)]).astype(np.float32)
+    density, *velocity, pressure = noise * np.random.default_rng(seed).normal(size=(len(shape) + 2, *shape))
+    return conserved([np.exp(density), *velocity, np.exp(pressure)]).astype(np.float32)
 
 
 def flux(gas):
@@ -30,10 +33,10 @@ def textbook_sweep(state, ratio, order):
     gas = np.pad(primitive(state), [(0, 0), (2, 2), (0, 0)], "edge")
     back, ahead, gas = np.diff(gas, axis=1)[:, :-1], np.diff(gas, axis=1)[:, 1:], gas[:, 1:-1]
     slope = (order - 1) * np.where(back * ahead > 0, np.where(abs(back) < abs(ahead), back, ahead), 0)
-    (r, u, _, p), (dr, du, dv, dp) = gas, slope
-    gas = gas - ratio / 2 * np.array([u * dr + r * du, u * du + dp / r, u * dv, u * dp + 1.4 * p * du])
+    (r, u, *_, p), (dr, du, *across, dp) = gas, slope
+    gas = gas - ratio / 2 * np.array([u * dr + r * du, u * du + dp / r, *(u * across), u * dp + 1.4 * p * du])
     left, right = (gas + slope / 2)[:, :-1], (gas - slope / 2)[:, 1:]
-    waves = [side[1] + sign * np.sqrt(1.4 * side[3] / side[0]) for side in (left, right) for sign in (-1, 1)]
+    waves = [side[1] + sign * np.sqrt(1.4 * side[-1] / side[0]) for side in (left, right) for sign in (-1, 1)]
     slow, fast = np.min(waves, axis=0), np.max(waves, axis=0)
     fan = (fast * flux(left) - slow * flux(right) + slow * fast * (conserved(right) - conserved(left))) / (fast - slow)
     return state - ratio * np.diff(np.where(slow > 0, flux(left), np.where(fast < 0, flux(right), fan)), axis=1)
@@ -194,6 +197,11 @@ def test_quadrants_are_the_right_way_round():
         (lambda: Euler(order=3), "order"),
         (lambda: Euler(cfl=1.1), "cfl"),
         (lambda: Euler(dt=0), "dt"),
+        (lambda: Euler(dims=1), "dims"),
+        (lambda: blast(centre=(0.5,)), "centre"),
+        (lambda: octants(8, np.zeros((2, 2, 2, 5))), "gases"),
+        (lambda: octants(8, np.ones((2, 2, 2, 5)), (0.5, 0.5)), "crossing"),
+        (lambda: march(np.ones((4, 8, 8, 8), np.float32), 1, 0.2, 0.9, 2, 1.4), "shape"),
         (lambda: Euler(8).advance(-blast(8)[None], 1), "negative density"),
         (lambda: Euler(8).advance(blast(9)[None], 1), "shape"),
         (lambda: blast(energy=-1), "energy"),
@@ -207,3 +215,90 @@ def test_quadrants_are_the_right_way_round():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (7, 5, 9), (3, 2, 131), (4, 13, 32)])
+def test_kernels_match_a_textbook_scheme_in_three_dimensions(shape, order):
+    "One frame is two steps, which take the axes forwards and then backwards."
+    state = np.pad(rough(0, shape, 0.1), [(0, 0), (6, 6), (0, 0), (0, 0)], "edge")
+    expected = state.astype(np.float64)
+    for axis in [0, 1, 2, 2, 1, 0] * 2:
+        channels = [0, 1, 2, 3, 4]
+        channels[1], channels[1 + axis] = 1 + axis, 1
+        turned = expected[channels].swapaxes(1, 1 + axis)
+        swept = textbook_sweep(turned.reshape(*turned.shape[:2], -1), 0.4, order)
+        expected = swept.reshape(turned.shape).swapaxes(1, 1 + axis)[channels]
+    assert march(state, 2, 0.8, 0.9, order, 1.4) == 2
+    np.testing.assert_allclose(state, expected, atol=4e-6)
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_sods_tube_along_each_of_three_axes(axis):
+    solved = primitive(Euler(48, dims=3, dt=0.15).advance(shock_tube(48, axis=axis, dims=3)[None], 1)[0])
+    exact = exact_riemann((1, 0, 1), (0.125, 0, 0.1), (np.arange(48) + 0.5) / 48 - 0.5, 0.15)
+    along_last = np.moveaxis(solved[[0, 1 + axis, 4]], 1 + axis, -1)
+    assert np.abs(along_last - exact[:, None, None]).mean() < 0.02
+    assert not np.delete(solved[1:4], axis, axis=0).any()
+
+
+@pytest.mark.parametrize("still", range(3))
+def test_a_gas_constant_along_one_axis_is_the_plane(still):
+    def extrude(plane):
+        return np.expand_dims(np.insert(plane, 1 + still, 0, axis=0), 1 + still).repeat(24, 1 + still)[None]
+
+    plane = quadrants(24, 6, crossing=(0.45, 0.57))
+    expected = extrude(Euler(24, dt=0.05).advance(plane[None], 3)[0])
+    np.testing.assert_allclose(Euler(24, dt=0.05, dims=3).advance(extrude(plane), 3), expected, atol=2e-5)
+
+
+def test_a_spherical_blast_conserves_and_follows_sedov():
+    end = Euler(64, dims=3).advance(blast(64, 0.6, 1.2, (0.5, 0.5, 0.5))[None], 48)[0]
+    assert end.mean(axis=(1, 2, 3), dtype=np.float64) == pytest.approx([1.2, 0, 0, 0, 0.6 + 2.5e-5], abs=2e-6)
+    for ray in (end[0, 32:, 32, 32], end[0, 32, 32:, 32], end[0, 32, 32, 32:]):
+        assert (np.diff(ray).argmin() + 1) / 64 == pytest.approx(1.033 * (0.6 * 0.096**2 / 1.2) ** 0.2, abs=2 / 64)
+
+
+def test_the_cube_is_a_sound_system():
+    cube = Euler(32, dims=3)
+    check_system(cube)
+    assert cube.halved().spec == Euler(16, dims=3).spec
+    start = octants(32, np.random.default_rng(0).uniform(0.5, 1.5, (2, 2, 2, 5)), (0.4, 0.5, 0.6))[None]
+    later = cube.advance(start, 16)
+    assert len(cube.symmetries) == 5
+    for move in cube.symmetries:
+        assert np.abs(cube.advance(move(start), 16) - move(later)).mean() < (2e-3 if move.axes else 1e-6)
+
+
+@pytest.mark.parametrize("split", SPLITS)
+def test_every_split_of_the_cube_stays_possible_and_horizons_add_up(split):
+    cube, rng = Euler(16, dims=3), np.random.default_rng(SPLITS.index(split))
+    starts = np.stack([cube.start(rng, split) for _ in range(8)])
+    blasts = starts[:, -1].min(axis=(1, 2, 3)) < 1e-4
+    assert np.array_equal(cube.family(starts), np.where(blasts, "blast", "octants"))
+    assert blasts.any() and blasts.all() == (split == "ood_near")
+    whole = cube.spec.check(cube.advance(starts, 100))
+    assert cube.advance(cube.advance(starts, 37), 63).tobytes() == whole.tobytes()
+
+
+def test_octants_are_the_right_way_round():
+    gases = np.random.default_rng(0).uniform(0.5, 1.5, (2, 2, 2, 5))
+    corners = primitive(octants(10, gases, crossing=(0.3, 0.5, 0.8)))[:, 2:4, 4:6, 7:9]
+    np.testing.assert_allclose(np.moveaxis(corners, 0, -1), gases, atol=1e-5)
+
+
+def test_the_cube_can_be_simulated_coarsened_and_drawn():
+    cube = Euler(16, dims=3)
+    film = np.asarray(simulate(cube, 2, frames=9).states[0])
+    assert np.array_equal(film[8], cube.advance(film[:1], 8)[0])
+    guess = cube.spec.check(Coarse(cube, Euler(12, dims=3, dt=1.0)).advance(film[:1], 8))[0]
+    np.testing.assert_allclose(guess[0].mean(), film[8, 0].mean(), rtol=0.01)
+    figure = five_panels(cube.spec, film[0], guess, film[8], np.zeros(cube.shape), channel=4)
+    assert np.array_equal(figure.axes[2].images[0].get_array(), film[8, 4, :, :, 8].T)
+
+
+def test_march_writes_through_a_view():
+    state = rough(0, (9, 12), 0.2)
+    view = np.asfortranarray(state)
+    assert march(state, 2, 0.2, 0.9, 2, 1.4) == march(view, 2, 0.2, 0.9, 2, 1.4) == 2
+    assert np.array_equal(view, state)
