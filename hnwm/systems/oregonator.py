@@ -10,6 +10,7 @@ from math import ceil, inf, sqrt
 from numbers import Real
 
 import numpy as np
+from numpy import float32
 
 from ..core import Array, Columns, as_count
 from ..core.parallel import kernel, parallel_for
@@ -32,7 +33,7 @@ def _reaction(step: float, eps: float, f: float) -> tuple[int, Array]:
     return parts, np.array([a / q, (1 - a + a * q + b * k) / q, 1 - a - b * k, b, 1 / q, k / (1 + k)], np.float32)
 
 # %% ../../nbs/03_solvers/03_oregonator.ipynb #c7
-@kernel
+@kernel(_nrt=False)  # allocates nothing, so its slices need no reference counts
 def _react(u: Array, v: Array, steps: int, constants: Array, work: Array) -> None:
     "Implicit Euler steps of the reaction, in place, on a block of cells that fits in the four rows of `work`."
     a, B, rest, b, scale, rate = constants
@@ -66,21 +67,43 @@ def _react(u: Array, v: Array, steps: int, constants: Array, work: Array) -> Non
             u[i], v[i] = x if x > tiny else zero, y if y > tiny else zero
 
 # %% ../../nbs/03_solvers/03_oregonator.ipynb #c11
-@kernel(fastmath={"contract"})
-def _diffuse(old: Array, new: Array, size: int, r: np.float32) -> None:
-    "One explicit step of a flattened periodic field."
-    keep = np.float32(1) - np.float32(4) * r
-    last = size - 1
-    out, centre = new[size:-size], old[size:]
-    west, east = old[size - 1 :], old[size + 1 :]
-    south, north = old, old[2 * size :]
+_exact = kernel(
+    fastmath={"contract"}, _nrt=False
+)  # sums keep their order, so a cell's place does not change its rounding
+
+
+@_exact
+def _blend(centre: float32, west: float32, east: float32, south: float32, north: float32, r: float32) -> float32:
+    return (float32(1) - float32(4) * r) * centre + r * ((west + east) + (south + north))
+
+
+@_exact
+def _blend_run(out: Array, centre: Array, west: Array, east: Array, south: Array, north: Array, r: float32) -> None:
     for i in range(len(out)):
-        out[i] = keep * centre[i] + r * ((west[i] + east[i]) + (south[i] + north[i]))
-    for along in range(size):
-        for x, y in ((0, along), (last, along), (along, 0), (along, last)):
-            row = old[x * size + (y - 1 if y else last)] + old[x * size + (y + 1 if y < last else 0)]
-            column = old[(x - 1 if x else last) * size + y] + old[(x + 1 if x < last else 0) * size + y]
-            new[x * size + y] = keep * old[x * size + y] + r * (row + column)
+        out[i] = _blend(centre[i], west[i], east[i], south[i], north[i], r)
+
+
+@_exact
+def _diffuse(old: Array, new: Array, size: int, r: float32) -> None:
+    "One explicit step of a flattened periodic field."
+    last, top = size - 1, size * (size - 1)  # the last column, and where the last row begins
+    _blend_run(new[size:top], old[size:], old[last:], old[size + 1 :], old, old[2 * size :], r)
+    _blend_run(new[1:size], old[1:], old, old[2:], old[top + 1 :], old[size + 1 :], r)
+    _blend_run(new[top:-1], old[top:], old[top - 1 :], old[top + 1 :], old[top - size :], old, r)
+    width, right, second, next_to_last = (
+        np.uintp(size),
+        np.uintp(last),
+        np.uintp(min(1, last)),
+        np.uintp(max(last - 1, 0)),
+    )
+    below = np.uintp(top)
+    for x in range(size):
+        row = np.uintp(x) * width  # unsigned, so that no index is tested for counting from the end
+        above = row + width if x < last else np.uintp(0)
+        new[row] = _blend(old[row], old[row + right], old[row + second], old[below], old[above], r)
+        end = row + right
+        new[end] = _blend(old[end], old[row + next_to_last], old[row], old[below + right], old[above + right], r)
+        below = row
 
 # %% ../../nbs/03_solvers/03_oregonator.ipynb #c13
 @kernel
