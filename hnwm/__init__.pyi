@@ -19,7 +19,9 @@ from .training.fit import fit as fit
 from .training.recipe import Recipe as Recipe
 from .trust.fallback import Result as Result, SolverError as SolverError
 from .trust.gate import Gate as Gate
-from .trust.learning import learn as learn, load_gate as load_gate
+from .trust.calibration import Calibration as Calibration
+from .trust.learning import learn as learn
+from .trust.loading import load_gate as load_gate
 from .trust.probe import Trust as Trust, probe as probe
 from .trust.thresholds import Rule as Rule
 from .widgets import dial as dial, explorer as explorer

@@ -9,6 +9,8 @@ __all__ = ['Arrays', 'Record', 'upgrade_spec', 'refuse_retired_settings', 'upgra
 import json
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from .core import Array
 
 # %% ../nbs/11_internals/06_migration.ipynb #c5
@@ -98,8 +100,6 @@ def _model_arrays(old: Arrays, record: Record) -> Arrays:
             new |= {f"best/{name}": one for name, one in _renamed(old_name, best, old, architecture).items()}
     for old_name, key, values in _optimiser_memory(old, record["recipe"].get("muon", True)):
         new |= {f"optimiser/{name}/{key}": one for name, one in _renamed(old_name, values, old, architecture).items()}
-    if "atlas" in old:
-        new |= {"gate/atlas": old["atlas"], "gate/atlas_scale": old["spread"]}
     return new
 
 
@@ -112,8 +112,50 @@ def _model_record(old: Record) -> Record:
     return old | {"spec": json.dumps(spec), "ranges": ranges, "logarithmic": logarithmic, "backbone": None}
 
 # %% ../nbs/11_internals/06_migration.ipynb #c13
+def _gate(old_arrays: Arrays, record: Record) -> tuple[Arrays, Record]:
+    "The arrays and the record of the gate's own part of the file."
+    old, spec = record["gate"], json.loads(record["spec"])
+    distances = dict(old.get("strangest", []))
+    limits = {
+        horizon: {
+            "thresholds": [float(threshold)] * 3,
+            "factors": [float(factor)] * 3,
+            "distances": [distances.get(horizon, np.inf)] * 3,
+        }
+        for horizon, threshold, factor in old["limits"]
+    }
+    calibration = {
+        "rule": old["rule"],
+        "score": "doubled" if (record["version"], old["score"]) == (1, "default") else old["score"],
+        "shape": [len(spec["channels"]), *spec["shape"]],
+        "limits": limits,
+        "params": {},
+        "tightest": None,
+        "speed_up": None,
+    }
+    arrays = {}
+    if "atlas" in old_arrays:
+        atlas, scale = old_arrays["atlas"], old_arrays["spread"]
+        channels, measures = len(scale), 5 + 3 * len(spec["shape"])
+        picked = np.arange(channels * measures).reshape(channels, measures)[:, :3].T.ravel()
+        arrays["gate/features/level"], arrays["gate/features/scale"] = np.zeros(channels), scale
+        arrays["gate/features/centre"] = np.zeros(channels * measures)
+        arrays["gate/features/mixing"] = np.eye(channels * measures)[:, picked]
+        arrays["gate/clusters/centres"], arrays["gate/clusters/whitening"] = atlas[:, 0], atlas[:, 1:]
+    return arrays, {
+        "calibration": calibration,
+        "check_ranges": old["check_ranges"],
+        "audit": True,
+        "seed": 0,
+        "audits": {},
+    }
+
+# %% ../nbs/11_internals/06_migration.ipynb #c15
 def upgrade(arrays: Arrays, record: Record) -> tuple[Arrays, Record]:
     "The contents of a model, gate or checkpoint file, in the present format."
     if record["version"] < 3:
-        arrays, record = _model_arrays(arrays, record), _model_record(record)
+        old_arrays, arrays, record = arrays, _model_arrays(arrays, record), _model_record(record)
+        if "gate" in record:
+            gate_arrays, record["gate"] = _gate(old_arrays, record)
+            arrays |= gate_arrays
     return arrays, record

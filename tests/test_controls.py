@@ -54,9 +54,10 @@ def test_a_surrogate_heeds_each_action_and_its_order(model, test, horizon, tmp_p
 def test_the_probe_and_the_gate_give_each_leap_its_own_actions(model, test):
     state, actions = test.states[:, 0], test.actions[:, :19]
     assert hnwm.probe(PENDULUM, state, 19, actions=actions).score.max() < 1e-9
-    gate = hnwm.Gate(model, PENDULUM).calibrate(hnwm.simulate(PENDULUM, 50, "val"), keep=0.5)
+    gate = hnwm.Gate(model, PENDULUM).calibrate(hnwm.simulate(PENDULUM, 50, "val"), keep=0.5, horizons=[19])
     result = gate.run(state, 19, actions=actions)
-    solved = np.all([leap.deferred for leap in result.leaps], axis=0)
+    solved = result.deferred
+    assert np.array_equal(result.state[~solved], model.advance(state, 19, actions=actions)[~solved])
     assert 0 < solved.mean() < 1
     np.testing.assert_allclose(result.state[solved], test.states[solved, 19], atol=1e-9)
 

@@ -1,21 +1,12 @@
 import numpy as np
 import pytest
+from steppers import Drift, Wrapped
 
 import hnwm
 from hnwm.core import take
 from hnwm.metrics import rmse
 
 BALLS = hnwm.Balls()
-
-
-class Wrapped:
-    """Anything with `advance`: here, another stepper with its answers tampered with."""
-
-    def __init__(self, inner, tamper):
-        self.inner, self.tamper = inner, tamper
-
-    def advance(self, state, horizon, params=None):
-        return self.tamper(np.array(state), self.inner.advance(state, horizon, params))
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +45,7 @@ def test_the_promise_and_the_bounds_hold_on_fresh_cases(val, cases):
         hnwm.Gate(model, BALLS).calibrate(val, tolerance=tolerance, horizons=[64]).run(cases.state, 64, cases.params)
     )
     error = rmse(result.state, cases.truth)[~result.deferred]
-    assert len(error) > len(cases) / 2 and (error > tolerance).mean() <= 0.05
+    assert np.isin(result.reason, ["", "audit"]).mean() > 0.5 and (error > tolerance).mean() <= 0.05
     assert 0.85 < (error <= result.bound[~result.deferred]).mean() < 0.95
 
 
@@ -64,9 +55,61 @@ def test_calibration_says_what_it_cannot_do(val, cases):
         gate.run(cases.state, 64)
     with pytest.raises(ValueError, match="at least 46 independent trajectories, got 20"):
         gate.calibrate(val[:20], tolerance=0.1)
-    with pytest.warns(UserWarning, match="no threshold"):
-        gate.calibrate(val, tolerance=1e-9, horizons=[64])
+    with pytest.warns(UserWarning, match="no threshold.*tightest tolerance"):
+        gate.calibrate(val, tolerance=1e-4, horizons=[64])
     assert gate.run(cases.state, 64, cases.params).deferred.all()
+    tightest = gate.calibration.tightest
+    assert gate.calibrate(val, tolerance=tightest, horizons=[64]).calibration.open_horizons == [64]
+    with pytest.warns(UserWarning, match="no threshold"):
+        gate.calibrate(val, tolerance=tightest / 2, horizons=[64])
+
+
+def test_calibration_foretells_the_share_kept_and_measures_the_speed(val, cases):
+    gate = hnwm.Gate(hnwm.load("balls"), BALLS, audit=False).calibrate(val, tolerance=0.01, horizons=[64])
+    kept = 1 - gate.run(cases.state, 64, cases.params).deferred.mean()
+    assert abs(gate.calibration.kept(64) - kept) < 0.05 and "expects to keep" in repr(gate)
+    assert gate.calibration.speed_up > 0 and "speed-up" in repr(gate)
+
+
+def test_the_default_horizons_share_one_confidence_and_still_keep_most(val, cases):
+    gate = hnwm.Gate(hnwm.load("balls"), BALLS, audit=False).calibrate(val[:300], tolerance=0.02)
+    assert gate.calibration.open_horizons == list(range(2, 65))
+    for horizon in (7, 32, 64):
+        result = gate.run(cases.state, horizon, cases.params)
+        error = rmse(result.state, BALLS.advance(cases.state, horizon, cases.params))[~result.deferred]
+        assert len(error) > 0.8 * len(cases) and (error > 0.02).mean() <= 0.05
+
+
+def test_tied_scores_still_keep_the_share_asked(val, cases):
+    gate = hnwm.Gate(Drift(), Drift()).calibrate(hnwm.simulate(Drift(), 400, "val"), keep=0.6, horizons=[4])
+    state = hnwm.simulate(Drift(), 2000, "test").cases(4).state
+    result = gate.run(state, 4)
+    assert not result.score.any() and abs(1 - result.deferred.mean() - 0.6) < 0.04
+    assert np.array_equal(gate.run(state[::-1], 4).deferred, result.deferred[::-1])
+
+
+@pytest.mark.parametrize("count", [1, 2, 12, 100])
+def test_bounds_from_few_runs_cover_nine_in_ten_or_are_infinite(val, cases, count):
+    covered = []
+    for first in range(0, 600, 100):
+        gate = hnwm.Gate(hnwm.load("balls")).calibrate(val[first : first + count], keep=0.8, horizons=[64])
+        result = gate.run(cases.state, 64, cases.params)
+        covered.append((rmse(result.state, cases.truth) <= result.bound)[~result.deferred].mean())
+        assert np.isinf(result.bound).all() == (count < 9)
+    assert np.mean(covered) >= 0.89
+
+
+@pytest.mark.parametrize("rule", [{"keep": 0.8}, {"tolerance": 0.02}])
+@pytest.mark.parametrize("solver", [BALLS, None])
+def test_one_nan_from_the_model_loses_only_its_case(val, cases, rule, solver):
+    def spoil(state, later):
+        later[np.abs(state[:, 6]) > 4.9] = np.nan
+        return later
+
+    gate = hnwm.Gate(Wrapped(hnwm.load("balls"), spoil), solver).calibrate(val, horizons=[64], **rule)
+    result, spoilt = gate.run(cases.state, 64, cases.params), np.abs(cases.state[:, 6]) > 4.9
+    assert spoilt.any() and result.deferred[spoilt].all() and result.deferred.mean() < 0.5
+    assert np.isfinite(result.state[~spoilt if solver is None else slice(None)]).all()
 
 
 @pytest.mark.parametrize("tamper", [lambda state, _: state, lambda state, later: state + 1e-4 * (later - state)])
@@ -128,13 +171,25 @@ def test_a_failing_solver_loses_only_its_case(val, cases, horizon):
     assert caught.value.result.errors == result.errors
 
 
-def test_a_long_run_is_gated_leap_by_leap(gate, cases):
-    result, state = gate.run(cases.state, 150, cases.params), cases.state
-    for leap, horizon in zip(result.leaps, (64, 64, 22), strict=True):
-        step = gate.run(state, horizon, cases.params)
-        assert np.array_equal(leap.deferred, step.deferred)
-        state = step.state
-    assert np.array_equal(result.state, state) and (result.leaps[0].deferred & ~result.leaps[1].deferred).any()
+@pytest.mark.parametrize("horizon", [33, 65, 128, 200])
+def test_a_horizon_never_calibrated_goes_to_the_solver_whole(val, cases, horizon):
+    gate = hnwm.Gate(hnwm.load("balls"), BALLS).calibrate(val, tolerance=0.05, horizons=[32, 64])
+    result = gate.run(cases.state, horizon, cases.params)
+    assert set(result.reason) == {"horizon"} and not result.bound.any()
+    assert np.array_equal(result.state, BALLS.advance(cases.state, horizon, cases.params))
+
+
+def test_a_long_run_is_calibrated_and_judged_as_a_whole(val, cases):
+    model = hnwm.load("balls")
+    gate = hnwm.Gate(model, BALLS).calibrate(val, tolerance=0.05, horizons=[64, 128])  # the data has 101 frames
+    result = gate.run(cases.state, 128, cases.params)
+    kept, truth = ~result.deferred, BALLS.advance(cases.state, 128, cases.params)
+    assert np.array_equal(result.state[kept], model.advance(cases.state, 128, cases.params)[kept])
+    assert np.array_equal(result.state[~kept], truth[~kept])
+    error = rmse(result.state, truth)[kept]
+    assert kept.mean() > 0.5 and (error > 0.05).mean() <= 0.05 and (error <= result.bound[kept]).mean() >= 0.85
+    with pytest.raises(ValueError, match="needs 129 frames"):
+        hnwm.Gate(model).calibrate(val, tolerance=0.05, horizons=[128])
 
 
 def test_without_a_solver_cases_are_marked_and_the_file_round_trips(gate, cases, tmp_path):
@@ -150,12 +205,12 @@ def test_without_a_solver_cases_are_marked_and_the_file_round_trips(gate, cases,
 
 def test_a_promise_on_a_grid_goes_by_the_estimated_rmse_and_not_by_the_mean_over_cells():
     system, model = hnwm.Euler(), hnwm.load("euler")
-    gate = hnwm.Gate(model, system, check_ranges=False)
+    gate = hnwm.Gate(model, system, check_ranges=False, audit=False)
     gate.calibrate(hnwm.simulate(system, 100, "val"), tolerance=0.09, risk=0.2, horizons=[64])
     cases = (data := hnwm.simulate(system, 40, "test")).cases(64)
     result, trust = gate.run(cases.state, 64), hnwm.probe(model, cases.state, 64)
     kept = ~result.deferred
-    assert np.array_equal(result.score, trust.score) and trust.estimate[kept].max() < trust.estimate[~kept].min()
-    np.testing.assert_allclose(result.bound[kept], trust.estimate[kept] * gate.factors[64])
+    assert np.array_equal(result.score, trust.score) and 0.2 < kept.mean() < 0.9
+    assert 0.5 < np.median(rmse(trust.prediction, cases.truth)[kept] / result.bound[kept]) < 1
     ratio, family = trust.estimate / rmse(trust.prediction, cases.truth), system.family(data.states[:, 0])
     assert all(0.7 < np.median(ratio[family == name]) < 2 for name in ("blast", "quadrants"))

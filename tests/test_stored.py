@@ -18,6 +18,8 @@ def test_data_model_and_gate(version, solver, horizon):
         hnwm.read(STORED / f"data-{version}.h5"),
         hnwm.load_gate(STORED / f"gate-{version}.safetensors", solver),
     )
+    assert gate.audit
+    gate.audit = False  # the stored answers are the model's
     result = gate.run(data.states[:, 0], horizon, data.params)
     for name, expected in np.load(STORED / f"answers-{version}.npz").items():
         np.testing.assert_allclose(getattr(result, name), expected, rtol=1e-3, atol=1e-4)

@@ -43,6 +43,11 @@ _DATA: dict[str, dict[str, Any]] = {
     "--axes": {"help": 'the axes of a bare array, such as "trajectory time x"'},
     "--dt": {"type": float, "help": "time between frames, if the file does not say"},
     "--periodic": {"action": "store_true", "default": None, "help": "the space axes wrap around"},
+    "--channels": {
+        "type": lambda text: text.split(","),
+        "metavar": "A,B",
+        "help": "new names for the channels, in order",
+    },
     "--read": {
         "type": _option,
         "action": "append",

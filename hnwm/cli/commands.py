@@ -7,6 +7,9 @@ __all__ = ['simulate', 'inspect', 'fit', 'retrain', 'evaluate', 'calibrate', 'pr
 
 # %% ../../nbs/11_internals/16_commands.ipynb #c2
 from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import replace
+from glob import glob
 from pathlib import Path
 
 import numpy as np
@@ -24,10 +27,20 @@ from ..experiments.tables import write_table
 from ..models.surrogate import model_file, unpack
 from ..training.shipped import SHIPPED, system_named
 from ..training.shipped import retrain as run_retrain
-from ..trust.learning import unpack_gate
+from ..trust.loading import unpack_gate
 
 # %% ../../nbs/11_internals/16_commands.ipynb #c5
+def _inputs(args: Namespace) -> Iterator[Path]:
+    "The files that a command reads. A gate holds the model that it was made from, so `calibrate` may replace that."
+    names = ("data", "val") if args.command == "calibrate" else ("data", "val", "model")
+    for given in filter(None, (vars(args).get(name) for name in names)):
+        for path in map(Path, [given, *glob(str(given))]):
+            yield from path.rglob("*") if path.is_dir() else [path] if path.exists() else []
+
+
 def _fresh(path: Path, args: Namespace) -> Path:
+    if path.exists() and any(one.exists() and path.samefile(one) for one in _inputs(args)):
+        raise FileExistsError(f"{path} is an input of this command, or in its data folder; choose another --out")
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; give --out a file name")
     if path.exists() and not args.force:
@@ -37,15 +50,32 @@ def _fresh(path: Path, args: Namespace) -> Path:
 
 
 def _data(args: Namespace, path: Path | None = None) -> Trajectories:
-    return hnwm.read(
+    data = hnwm.read(
         path or args.data, args.key, args.axes, args.dt, args.periodic, dict(args.param) or None, **dict(args.read)
     )
+    if args.channels:
+        return Trajectories(data.states, params=data.params, spec=replace(data.spec, limits={}), channels=args.channels)
+    return data
+
+
+def _data_for(model: hnwm.Surrogate, args: Namespace) -> Trajectories:
+    "The data, which must suit the model and state every parameter that varied in training."
+    model.spec.require((data := _data(args)).spec, ("model", "data"))
+    for name, (low, high) in model.ranges.params.items():
+        if low < high and name in model.spec.params and name not in data.params:
+            raise ValueError(
+                f"the parameter {name!r} ran from {low:.4g} to {high:.4g} in training, and the data does not give it; "
+                f"pass --param {name}=NUMBER"
+            )
+    return data
 
 
 def _gate_or_model(name: str, solver: str | None = None) -> tuple[hnwm.Surrogate, hnwm.Gate | None]:
     arrays, record = restore(model_file(name), "model", "gate", "checkpoint")
     model = unpack(arrays, record)
-    return model, unpack_gate(model, record, system_named(solver) if solver else None) if "gate" in record else None
+    return model, unpack_gate(
+        model, arrays, record, system_named(solver) if solver else None
+    ) if "gate" in record else None
 
 # %% ../../nbs/11_internals/16_commands.ipynb #c8
 def simulate(args: Namespace) -> None:
@@ -88,20 +118,21 @@ def retrain(args: Namespace) -> None:
 def evaluate(args: Namespace) -> None:
     for name in REPORT_FILES:
         _fresh(args.out / name, args)
-    model, data = hnwm.load(args.model), _data(args)
+    data = _data_for(model := hnwm.load(args.model), args)
     print(write_report(model, data, run_evaluation(model, data, args.horizons), args.out))
     print(f"the report is {args.out / REPORT_FILES[0]}")
 
 
 def calibrate(args: Namespace) -> None:
-    out, gate = _fresh(args.out, args), hnwm.Gate(hnwm.load(args.model), args.solver and system_named(args.solver))
-    gate.calibrate(_data(args), args.keep, tolerance=args.tolerance, risk=args.risk, horizons=args.horizons).save(out)
+    out, model = _fresh(args.out, args), hnwm.load(args.model)
+    gate, val = hnwm.Gate(model, args.solver and system_named(args.solver)), _data_for(model, args)
+    gate.calibrate(val, args.keep, tolerance=args.tolerance, risk=args.risk, horizons=args.horizons).save(out)
     print(gate, f"saved to {out}", sep="\n")
 
 
 def predict(args: Namespace) -> None:
-    out, (model, gate), data = _fresh(args.out, args), _gate_or_model(args.model, args.solver), _data(args)
-    model.spec.require(data.spec, ("model", "data"))
+    out, (model, gate) = _fresh(args.out, args), _gate_or_model(args.model, args.solver)
+    data = _data_for(model, args)
     if not -data.lengths.min() <= args.frame < data.lengths.min():
         raise ValueError(
             f"--frame must be below {data.lengths.min()}, the shortest trajectory's length, got {args.frame}"

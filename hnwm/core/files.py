@@ -47,7 +47,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 # %% ../../nbs/11_internals/05_files.ipynb #c8
-FORMATS = {"model": 3, "gate": 3, "checkpoint": 3, "data": 3}  # the newest version of each kind that can be read
+FORMATS = {"model": 3, "gate": 3, "checkpoint": 3, "calibration": 3, "data": 3}  # the newest version of each kind
 
 
 def require_version(path: PathLike, kind: str, version: int) -> None:

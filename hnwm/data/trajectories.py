@@ -31,6 +31,10 @@ class Cases:
     def __len__(self) -> int:
         return len(self.state)
 
+    def __getitem__(self, rows: Array) -> "Cases":
+        "The cases that a mask or an array of indices picks."
+        return Cases(self.state[rows], self.horizon, take(self.params, rows), self.truth[rows], self.trajectory[rows])
+
 # %% ../../nbs/04_data/01_trajectories.ipynb #c7
 FEWEST_TO_SPLIT = 5  # with fewer trajectories, the default share of a fifth is less than one of them
 

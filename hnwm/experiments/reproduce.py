@@ -63,6 +63,7 @@ JOBS = [
         "weights", accuracy="accuracy", pictures="pictures", promise="promise", fallback="mode_2",
         beyond="beyond", trust="rivals", conformal="conformal", richardson="richardson",
     ),
+    Job("streams", "streams", "weights", "streams"),
     Job("control", "control", "training", "pendulum"),
     Job("world_models", "lorenz_study", "training", "lorenz"),
     Job("world_models", "pendulum_study", "training", "pendulum"),

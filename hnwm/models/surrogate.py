@@ -93,10 +93,12 @@ class Surrogate:
         moves = [move for move in self.spec.symmetries if not move.axes or tuple(shape[a] for a in move.axes) == shape]
         return replace(self, spec=replace(self.spec, shape=shape, symmetries=tuple(moves)))
 
-    def save(self, path: PathLike, gate: dict[str, Any] | None = None) -> None:
-        "Write one safetensors file with everything needed to predict. `Gate.save` adds its calibration as `gate`."
-        arrays, record = pack(self)
-        store(path, "gate" if gate else "model", arrays, record | ({"gate": gate} if gate else {}))
+    def pack(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        return pack(self)
+
+    def save(self, path: PathLike) -> None:
+        "Write one safetensors file with everything needed to predict."
+        store(path, "model", *self.pack())
 
     def export(self, path: PathLike, dtype: type = np.float32) -> None:
         "Write `advance` as an ONNX file, with inputs `state`, `horizon` and each parameter. Needs the `onnx` extra."

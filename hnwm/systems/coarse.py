@@ -158,6 +158,8 @@ def remap(
 class Coarse:
     "`solver`, on its own grid and with its own steps, standing in for `system`. It may also be the finer of the two."
 
+    approximate = True  # so a gate that falls back on it claims no error bound for its answers
+
     def __init__(self, system: System, solver: System) -> None:
         fine, coarse = self.spec, self._grid = system.spec, solver.spec
         if len(fine.shape) != len(coarse.shape) or not fine.shape or fine.channels != coarse.channels:
