@@ -148,6 +148,7 @@ def _gate(old_arrays: Arrays, record: Record) -> tuple[Arrays, Record]:
         "audit": True,
         "seed": 0,
         "audits": {},
+        "later": [],
     }
 
 # %% ../nbs/11_internals/06_migration.ipynb #c15

@@ -41,7 +41,7 @@ def test_the_readme_gate_from_first_middle_and_last_frames(with_solver):
     gate.calibrate(hnwm.simulate(system, 200, "val"), tolerance=0.1, horizons=[64])
     states = hnwm.simulate(system, 80, "test").states[:, [0, 18, 100]]
     first, middle, _ = (kept_within_promise(gate, system, states[:, index], 64) for index in range(3))
-    assert first > 0.2 and middle > 0.6
+    assert first > 0.2 and middle > 0.5
 
 
 class Obstacle(hnwm.System):

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from glob import glob
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -72,12 +73,12 @@ def _data_for(model: hnwm.Surrogate, args: Namespace) -> Trajectories:
 
 def _gate_or_model(name: str, solver: str | None = None) -> tuple[hnwm.Surrogate, hnwm.Gate | None]:
     arrays, record = restore(model_file(name), "model", "gate", "checkpoint")
-    model = unpack(arrays, record)
-    return model, unpack_gate(
-        model, arrays, record, system_named(solver) if solver else None
-    ) if "gate" in record else None
+    if "gate" not in record:
+        return unpack(arrays, record), None
+    gate = unpack_gate(arrays, record, system_named(solver) if solver else None)
+    return cast(hnwm.Surrogate, gate.tiers()[0].examiner.model), gate
 
-# %% ../../nbs/11_internals/16_commands.ipynb #c8
+# %% ../../nbs/11_internals/16_commands.ipynb #c7
 def simulate(args: Namespace) -> None:
     settings = {"frames": args.frames, "path": args.out, "overwrite": args.force}
     print(hnwm.simulate(system_named(args.system), args.count, args.split, args.seed, **settings), "in", args.out)
@@ -114,7 +115,7 @@ def retrain(args: Namespace) -> None:
     out = _fresh(args.out or Path(f"{args.system}.safetensors"), args)
     _keep(run_retrain(args.system, f"{out}.checkpoint", args.device), out)
 
-# %% ../../nbs/11_internals/16_commands.ipynb #c10
+# %% ../../nbs/11_internals/16_commands.ipynb #c9
 def evaluate(args: Namespace) -> None:
     for name in REPORT_FILES:
         _fresh(args.out / name, args)
@@ -144,7 +145,7 @@ def predict(args: Namespace) -> None:
     if gate:
         result = gate.run(*question)
         arrays, failures = (
-            {name: getattr(result, name) for name in ("state", "score", "deferred", "reason", "bound")},
+            {name: getattr(result, name) for name in ("state", "score", "deferred", "reason", "bound", "tier")},
             result.errors,
         )
         print(result)
@@ -161,7 +162,7 @@ def predict(args: Namespace) -> None:
     if failures:
         raise ValueError(f"the solver failed on {len(failures)} cases, which are NaN in {out}")
 
-# %% ../../nbs/11_internals/16_commands.ipynb #c12
+# %% ../../nbs/11_internals/16_commands.ipynb #c11
 def demo(args: Namespace) -> None:
     for name in [args.system] if args.system else SHIPPED:
         report, figure = run_demo(name, args.seed)

@@ -92,10 +92,13 @@ _DOUBT_WITH_CORRECTION = 1 / 2
 _COMFORTABLE = 0.6  # share of the risk
 
 
-def _tested_rule(rule: Rule, limits: dict[int, Limits], trajectories: int) -> Rule:
-    if any(one.correction.weights for one in limits.values()) and trajectories >= rule.needs(_DOUBT_WITH_CORRECTION):
-        return replace(rule, confidence=1 - (1 - rule.confidence) * _DOUBT_WITH_CORRECTION)
-    return rule
+def _tested_rule(rule: Rule, limits: dict[int, Limits], trajectories: int, tiers: int) -> Rule:
+    "The rule with the confidence that this calibration's own test must reach. Tiers share the doubt equally."
+    share = 1 / tiers
+    corrected = any(one.correction.weights for one in limits.values())
+    if corrected and trajectories >= rule.needs(share * _DOUBT_WITH_CORRECTION):
+        share *= _DOUBT_WITH_CORRECTION
+    return replace(rule, confidence=1 - (1 - rule.confidence) * share)
 
 # %% ../../nbs/07_gate/07_calibration.ipynb #c13
 def spans(steps: Sequence[int]) -> str:
@@ -119,7 +122,11 @@ class Calibration:
     speed_up: float | None = None  # over the solver, as measured at the longest open horizon
 
     @classmethod
-    def fit(cls, survey: Survey, audited: bool = False) -> Self:
+    def fit(cls, survey: Survey, audited: bool = False, answered: Array | None = None, tiers: int = 1) -> Self:
+        """The calibration that a survey supports.
+
+        For a gate with tiers, `answered` holds the error of each row that an earlier tier answers, and NaN for the
+        rest. This tier's answers are added to it."""
         rule, examiner = survey.rule, survey.examiner
         if survey.reference is None or not survey.rows:
             raise ValueError("there are no cases to calibrate on, or the solver failed on all of them")
@@ -131,7 +138,10 @@ class Calibration:
 
         recogniser, limits, stage = _recognise(survey, rows, at)
         trajectories = len(np.unique(rows["trajectory"]))
-        tested = _tested_rule(rule, limits, trajectories)
+        tested = _tested_rule(rule, limits, trajectories, tiers)
+        if answered is not None:
+            earlier = ~np.isnan(answered)
+            rows["reading"][earlier], rows["error"][earlier] = -inf, answered[earlier]
         most_seen = _COMFORTABLE * rule.risk if audited and survey.has_truth else 1.0
         promised = promised_thresholds(tested, rows, stage, most_seen) if rule.tolerance else {}
         for horizon, here in at.items():
@@ -141,6 +151,9 @@ class Calibration:
                 thresholds, tie_share = kept_thresholds(rule.keep, rows[here], stage[here])
             chosen = replace(limits[horizon], thresholds=tuple(thresholds), tie_share=tie_share)
             limits[horizon] = with_bounds(chosen, rows[here], stage[here])
+            if answered is not None:
+                mine = here[chosen.accepts(rows["reading"][here], stage[here])]
+                answered[mine] = np.nan_to_num(rows["error"][mine], nan=inf)
 
         some_shut = rule.tolerance and any(one.shut for one in limits.values())
         tightest = tightest_tolerance(tested, rows, stage, most_seen) if some_shut else None
@@ -211,9 +224,9 @@ class Calibration:
         shares = self.limits[horizon].kept
         return shares.get("own", shares.get("middle", np.nan))
 
-    def advice(self) -> str:
-        "What to do about horizons at which no threshold keeps the promise."
-        shut = [horizon for horizon, limits in self.limits.items() if limits.shut]
+    def advice(self, unless: Sequence[int] = ()) -> str:
+        "What to do about horizons at which no threshold keeps the promise, `unless` another tier's does."
+        shut = [horizon for horizon, limits in self.limits.items() if limits.shut and horizon not in unless]
         if not (shut and self.rule.tolerance):
             return ""
         remedy = "add trajectories, raise risk, or train for longer"
@@ -221,8 +234,9 @@ class Calibration:
             remedy = f"the tightest tolerance that it could keep is {self.tightest:g}, or else {remedy}"
         return f"no threshold keeps this promise at horizons {spans(shut)}; {remedy}"
 
-    def __repr__(self) -> str:
-        lines = [str(self.rule), f"can accept at horizons: {spans(self.open_horizons)}; any other goes to the solver"]
+    def outlook(self) -> list[str]:
+        "What to expect of it, a line at a time."
+        lines = []
         if self.reference is None:
             lines.append("made by an earlier release, which did not cover first and last frames; calibrate it again")
         for horizon in self.open_horizons if len(self.open_horizons) <= 4 else self.open_horizons[-1:]:
@@ -231,9 +245,16 @@ class Calibration:
             if "first" in shares:
                 last = f"{shares['last']:.0%} from last frames" if "last" in shares else "last frames had no truth"
                 lines[-1] += f" ({shares['first']:.0%} from first frames, {last})"
-        if self.speed_up:
-            lines.append(f"measured speed-up over the solver, at {self.open_horizons[-1]} steps: {self.speed_up:.2g}x")
-        return "\n  ".join(filter(None, [*lines, self.advice()]))
+        return lines
+
+    def speed(self) -> str:
+        if not self.speed_up:
+            return ""
+        return f"measured speed-up over the solver, at {self.open_horizons[-1]} steps: {self.speed_up:.2g}x"
+
+    def __repr__(self) -> str:
+        horizons = f"can accept at horizons: {spans(self.open_horizons)}; any other goes to the solver"
+        return "\n  ".join(filter(None, [str(self.rule), horizons, *self.outlook(), self.speed(), self.advice()]))
 
     def pack(self) -> tuple[dict[str, Array], dict[str, Any]]:
         "As arrays and a JSON record."

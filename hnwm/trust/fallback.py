@@ -80,6 +80,7 @@ class Result:
     horizon: int
     params: Columns
     start: Array | None = None  # the question, kept so that `learn` can use the solver's answers
+    tier: Array | None = None  # which model answered each case, counted from 0; -1 if it was deferred
 
     @property
     def deferred(self) -> Array:
@@ -97,6 +98,8 @@ class Result:
         if self.deferred.any():
             counts = Counter(self.reason[self.deferred].tolist()).most_common()
             lines.append("  reasons: " + ", ".join(f"{reason} {count}" for reason, count in counts))
+        if self.tier is not None and self.tier.max(initial=0) > 0:
+            lines.append("  accepted by each tier: " + ", ".join(map(str, np.bincount(self.tier[self.tier >= 0]))))
         if not self.deferred.all():
             bounds = self.bound[~self.deferred]
             lines.append(f"  90% bounds on the accepted cases' RMSE: {bounds.min():.3g} to {bounds.max():.3g}")

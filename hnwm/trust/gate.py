@@ -6,56 +6,35 @@
 __all__ = ['survey_of', 'Packable', 'Gate']
 
 # %% ../../nbs/07_gate/02_gate.ipynb #c2
-import time
 import warnings
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field, replace
-from math import inf
+from dataclasses import dataclass
 from typing import Any, Protocol, Self, cast, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core import Array, Columns, Params, Stepper, as_count, as_horizon, progress_bar, take, with_actions
+from ..core import Array, Params, Stepper, as_count, as_horizon, progress_bar, with_actions
 from ..core.files import PathLike, store
 from ..core.steppers import Limited
-from ..data.fingerprints import fingerprints
 from ..data.trajectories import Cases, Trajectories
-from ..metrics import rmse
-from .audit import ANSWER, CHECK, Audit
-from .calibration import Calibration, require_cases
+from .audit import Audit
+from .calibration import Calibration, require_cases, spans
 from .examiner import Examiner
-from .fallback import REASONS, Reason, Result, SolverError
-from .reference import can_judge
-from .stages import MIDDLE, STAGE_NAMES
+from .fallback import Result, SolverError
+from .stages import MIDDLE
 from .survey import Survey
 from .thresholds import Rule
+from .tiers import Tier, answer, calibrate_tiers
 
-# %% ../../nbs/07_gate/02_gate.ipynb #c9
-class _Answers:
-    "A batch's predictions, with more and more of them replaced by the solver's answers."
-
-    def __init__(self, examiner: Examiner, state: Array, horizon: int, params: Columns, prediction: Array) -> None:
-        self.examiner, self.state, self.horizon, self.params = examiner, state, horizon, params
-        self.later, self.solved = prediction, np.zeros(len(state), bool)
-        self.errors: dict[int, str] = {}
-
-    def solve(self, rows: Array) -> None:
-        answer, messages = self.examiner.solve(self.state[rows], self.horizon, take(self.params, rows))
-        self.later = self.later.astype(np.result_type(self.later, answer), copy=False)
-        self.later[rows], self.solved[rows] = answer, True
-        failed = messages != ""
-        self.errors.update(zip(rows[failed].tolist(), messages[failed], strict=True))
-
-    def check(self, rows: Array) -> Array:
-        "Solve these cases, and return the error that each prediction had. It is infinite where the solver failed."
-        prediction = self.later[rows]
-        self.solve(rows)
-        return np.nan_to_num(rmse(prediction, self.later[rows]), nan=inf, posinf=inf)
-
-# %% ../../nbs/07_gate/02_gate.ipynb #c11
+# %% ../../nbs/07_gate/02_gate.ipynb #c10
 _USUAL_HORIZON = 64  # for a model that does not say what it was trained on
+
+
+def _longest_leap(survey: Survey) -> int:
+    model = survey.examiner.model
+    return model.horizon if isinstance(model, Limited) else _USUAL_HORIZON
 
 
 def _horizons(asked: Sequence[int] | None, default: Iterable[int]) -> list[int]:
@@ -72,15 +51,14 @@ def survey_of(
     if spec := survey.examiner.spec:
         spec.require(val.spec, ("model", "validation data"))
     require_cases(survey.rule, len(val))
-    model = survey.examiner.model
     reach = int(np.sort(val.lengths)[-survey.rule.needs()]) - 1  # the longest horizon that enough trajectories fit
-    longest = min(reach, model.horizon if isinstance(model, Limited) else _USUAL_HORIZON)
+    longest = min(reach, _longest_leap(survey))
     steps = _horizons(horizons, range(2, max(2, longest) + 1))
     with progress_bar(len(val), "calibrating", progress) as bar:
         survey.add_trajectories(val, steps, seed, bar.update)
     return survey
 
-# %% ../../nbs/07_gate/02_gate.ipynb #c13
+# %% ../../nbs/07_gate/02_gate.ipynb #c12
 @runtime_checkable
 class Packable(Protocol):
     "A model that can be written to a file."
@@ -88,42 +66,60 @@ class Packable(Protocol):
     def pack(self) -> tuple[dict[str, Array], dict[str, Any]]: ...
 
 
-_TYPICAL_CHECKS = 0.05  # share of accepted cases that are spot-checked over ten thousand questions
+def _listed(one_or_several: Any) -> list[Any]:
+    return list(one_or_several) if isinstance(one_or_several, list | tuple) else [one_or_several]
 
 
 @dataclass(eq=False, repr=False)
 class Gate:
     "A model that falls back on a solver."
 
-    model: Stepper
+    model: Stepper | Sequence[Stepper]  # or several, cheapest first
     solver: Stepper | None = None
     score: str = "default"  # or another of `probe`'s, such as "paper" for plain step doubling
     check_ranges: bool = True  # defer parameters and states unlike those of training and calibration
     executor: Executor | None = None  # where the solver runs
     audit: bool = True  # with a solver and a tolerance, solve a few accepted cases to check the promise
     seed: int = 0  # of the spot checks
-    calibration: Calibration | None = None
-    audits: dict[int, Audit] = field(default_factory=dict, init=False)  # horizon -> what its spot checks have found
+    calibration: Calibration | Sequence[Calibration] | None = None  # one for each model
 
     def __post_init__(self) -> None:
         self.seed = as_count(self.seed, "seed", 0)
-        self._parts: list[object] | None = None
-        self._audited = self.calibration
-        self._join()
+        self._parts: list[object] = []
+        self._tiers: list[Tier] = []
+        self._examiners()
+        if self.calibration:
+            self.tiers()
 
-    def _join(self) -> tuple[Examiner, float | None]:
-        "The examiner and the solver's error. If a part was replaced, it is first checked against the calibration."
-        parts: list[object] = [self.model, self.solver, self.score, self.check_ranges, self.executor, self.calibration]
-        if self._parts is None or any(now is not before for now, before in zip(parts, self._parts, strict=True)):
-            examiner = Examiner(self.model, self.solver, self.score, self.check_ranges, self.executor)
-            self._joined = examiner, self.calibration.check(examiner) if self.calibration else None
-            if self._audited is not self.calibration:  # what the checks found was about other thresholds
-                self.audits, self._audited = {}, self.calibration
-            self._parts = parts
-        return self._joined
+    def _examiners(self) -> list[Examiner]:
+        models, settings = _listed(self.model), (self.solver, self.score, self.check_ranges, self.executor)
+        if not models:
+            raise ValueError("a gate needs a model, got an empty list")
+        first, *later = (Examiner(model, *settings) for model in models)
+        for other in later:
+            if first.spec and other.spec:
+                first.spec.require(other.spec, ("first model", "later one"))
+        return [first, *later]
+
+    def tiers(self) -> list[Tier]:
+        # If any part has been replaced since the last call, the parts are checked against each other again.
+        if not self.calibration:
+            raise ValueError(
+                "the gate is not calibrated; call gate.calibrate(val, keep=0.75), or with tolerance=, first"
+            )
+        calibrations = _listed(self.calibration)
+        parts = [*_listed(self.model), *calibrations, self.solver, self.score, self.check_ranges, self.executor]
+        if list(map(id, parts)) != list(map(id, self._parts)):
+            if len(examiners := self._examiners()) != len(calibrations):
+                raise ValueError(f"there are {len(examiners)} models but {len(calibrations)} calibrations")
+            audits = {tier.calibration: tier.audits for tier in self._tiers}  # they last as long as their calibration
+            pairs = zip(examiners, calibrations, strict=True)
+            self._tiers, self._parts = [Tier(examiner, one, audits.get(one, {})) for examiner, one in pairs], parts
+        return self._tiers
 
     def survey(self, rule: Rule) -> Survey:
-        return Survey(Examiner(self.model, self.solver, self.score, self.check_ranges, self.executor), rule)
+        first, *later = self._examiners()
+        return Survey(first, rule, later)
 
     def calibrate(
         self, val: Trajectories | Cases | Sequence[Cases] | ArrayLike, keep: float | None = None, *,
@@ -146,7 +142,7 @@ class Gate:
             if horizons is not None:
                 raise ValueError("cases hold their own horizons; leave out horizons=")
             return self.calibrate_on(batches, rule)
-        steps = _horizons(horizons, [self.model.horizon if isinstance(self.model, Limited) else _USUAL_HORIZON])
+        steps = _horizons(horizons, [_longest_leap(survey)])
         try:
             state, columns = survey.examiner.check(cast(ArrayLike, val), steps[-1], with_actions(params, actions))
         except ValueError as error:
@@ -165,25 +161,16 @@ class Gate:
         return self.calibrate_from(survey)
 
     def calibrate_from(self, survey: Survey) -> Self:
-        calibration = Calibration.fit(survey, self.audit)
-        self.calibration = replace(calibration, speed_up=self._speed_up(calibration, survey))
-        self._join()
-        if advice := calibration.advice():
+        found = calibrate_tiers(survey, self.audit)
+        self.calibration = found if isinstance(self.model, list | tuple) else found[0]
+        self.tiers()
+        if advice := self._advice():
             warnings.warn(advice, stacklevel=3)
         return self
 
-    def _speed_up(self, calibration: Calibration, survey: Survey) -> float | None:
-        "The solver's time over the gate's, from timing the solver and the verdicts on a few calibration cases."
-        if self.solver is None or not calibration.open_horizons:
-            return None
-        cases = survey.samples[calibration.open_horizons[-1]]
-        question, began = (cases.state, cases.horizon, cases.params), time.perf_counter()
-        survey.examiner.solve(*question)
-        solved = time.perf_counter()
-        calibration.judge(survey.examiner, *question)
-        solving, judging = solved - began, time.perf_counter() - solved
-        checks = _TYPICAL_CHECKS if self.audit and survey.rule.tolerance and survey.has_truth else 0
-        return solving / (judging + solving * (1 - calibration.kept(cases.horizon) * (1 - checks)))
+    def _advice(self) -> str:
+        calibrations = _listed(self.calibration)
+        return calibrations[-1].advice(unless=[horizon for one in calibrations for horizon in one.open_horizons])
 
     def run(self, state: ArrayLike, horizon: int, params: Params = None, actions: ArrayLike | None = None) -> Result:
         "Answer each case by the model or the solver, and say which, why and how well."
@@ -202,115 +189,63 @@ class Gate:
         return result.state
 
     def _run(self, state: ArrayLike, horizon: int, params: Params) -> Result:
-        calibration, horizon = self._calibrated(), as_horizon(horizon)
-        examiner, solver_error = self._join()
-        start, columns = examiner.check(state, horizon, params)
-        calibration.require_shape(start)
-
-        limits = calibration.limits.get(horizon)
-        if limits is None or (limits.shut and self.solver is not None):
-            later = start.copy() if self.solver is not None else examiner.predict(start, horizon, columns)
-            answers, reason = _Answers(examiner, start, horizon, columns, later), np.full(len(start), Reason.HORIZON)
-            score, bound = np.full((2, len(start)), inf)
-        else:
-            evidence, stage, bound = calibration.judge(examiner, start, horizon, columns)
-            answers = _Answers(
-                examiner, start, horizon, columns, np.require(evidence.trust.prediction, requirements=["W", "O"])
-            )
-            score, reason = evidence.trust.score, evidence.reason
-            if self.audit and calibration.rule.tolerance:
-                self._spot_check(answers, stage, reason, bound)
-
-        if self.solver is not None and len(rows := np.flatnonzero((reason > 0) & ~answers.solved)):
-            answers.solve(rows)
-        bound[reason > 0] = 0 if solver_error == 0 else inf
-        bound[list(answers.errors)] = inf
-        errors = dict(sorted(answers.errors.items()))
-        return Result(answers.later, score, REASONS[reason], bound, errors, horizon, columns, start.copy())
-
-    def _spot_check(self, answers: _Answers, stage: Array, reason: Array, bound: Array) -> None:
-        "Put the cases that calibration accepts to the audit. This updates `reason` and `bound`."
-        rule, horizon, rows = self._calibrated().rule, answers.horizon, np.flatnonzero(reason == Reason.NONE)
-        if not len(rows) or not (self.has_truth or horizon in self.audits):
-            return
-        audit = self.audits.get(horizon) or self.audits.setdefault(horizon, Audit())
-
-        def solve(some: Array) -> tuple[Array, Array]:
-            error = answers.check(rows[some])
-            with np.errstate(divide="ignore", invalid="ignore"):
-                return error > rule.tolerance, np.nan_to_num(error / bound[rows[some]], posinf=inf)
-
-        if self.has_truth:
-            prints = fingerprints(answers.state[rows], take(answers.params, rows))
-            actions, alarmed = audit.review(prints, stage[rows], solve, rule.risk, self.seed)
-            reason[rows] = np.where(
-                actions == ANSWER, Reason.NONE, np.where(actions == CHECK, Reason.AUDIT, Reason.ALARM)
-            )
-            if alarmed.any():
-                warnings.warn(
-                    f"spot checks show the promise failing at horizon {horizon}, so such cases now go to the solver "
-                    "until it holds again; calibrate on questions like these, or use hnwm.learn",
-                    stacklevel=4,
-                )
-        else:  # an alarm stands until there is new evidence
-            reason[rows] = np.where(np.array(audit.closed)[stage[rows]], Reason.ALARM, Reason.NONE)
-        if audit.widening > 1:
-            bound[rows] = inf if audit.widening == inf else bound[rows] * audit.widening
-
-    def _calibrated(self) -> Calibration:
-        if self.calibration is None:
-            raise ValueError(
-                "the gate is not calibrated; call gate.calibrate(val, keep=0.75), or with tolerance=, first"
-            )
-        return self.calibration
-
-    @property
-    def has_truth(self) -> bool:
-        return self.rule is not None and can_judge(self._join()[1], self.rule.tolerance)
+        tiers, horizon = self.tiers(), as_horizon(horizon)
+        start, columns = tiers[0].examiner.check(state, horizon, params)
+        tiers[0].calibration.require_shape(start)
+        return answer(tiers, start, horizon, columns, self.audit, self.seed)
 
     @property
     def rule(self) -> Rule | None:
         "What it was calibrated to do."
-        return self.calibration.rule if self.calibration else None
+        return _listed(self.calibration)[0].rule if self.calibration else None
 
     @property
     def thresholds(self) -> dict[int, float]:
-        "For each horizon, the highest reading accepted from the middle of a run."
-        limits = self.calibration.limits if self.calibration else {}
+        "For each horizon, the highest reading that the first model may have in the middle of a run."
+        limits = _listed(self.calibration)[0].limits if self.calibration else {}
         return {horizon: one.thresholds[MIDDLE] for horizon, one in limits.items()}
 
     @property
     def factors(self) -> dict[int, float]:
-        "For each horizon, the error bound over the estimate, from the middle of a run."
-        limits = self.calibration.limits if self.calibration else {}
+        "For each horizon, the first model's error bound over its corrected estimate, in the middle of a run."
+        limits = _listed(self.calibration)[0].limits if self.calibration else {}
         return {horizon: one.factors[MIDDLE] for horizon, one in limits.items()}
 
+    @property
+    def audits(self) -> dict[int, Audit]:
+        "For each horizon, what the first model's spot checks have found."
+        return self.tiers()[0].audits
+
     def save(self, path: PathLike) -> None:
-        "Write the model, the calibration and what the spot checks have found to one file, for `load_gate`."
-        if not isinstance(self.model, Packable):
-            raise ValueError(
-                f"only a gate around a Surrogate can be saved, got {type(self.model).__name__}; "
-                "save gate.calibration alone"
-            )
-        gate_arrays, calibration = self._calibrated().pack()
-        self._join()
-        arrays, record = self.model.pack()
-        audits = {horizon: audit.record() for horizon, audit in list(self.audits.items())}
-        record["gate"] = {name: getattr(self, name) for name in ("check_ranges", "audit", "seed")}
-        record["gate"] |= {"calibration": calibration, "audits": audits}
-        store(path, "gate", arrays | {f"gate/{name}": array for name, array in gate_arrays.items()}, record)
+        "Write the models, the calibration and what the spot checks have found to one file, for `load_gate`."
+        arrays: dict[str, Array] = {}
+        records = []
+        for index, tier in enumerate(self.tiers()):
+            if not isinstance(model := tier.examiner.model, Packable):
+                raise ValueError(
+                    f"only a gate around a Surrogate can be saved, got {type(model).__name__}; "
+                    "save gate.calibration alone"
+                )
+            (own, record), (calibration_arrays, calibration) = model.pack(), tier.calibration.pack()
+            own |= {f"gate/{name}": array for name, array in calibration_arrays.items()}
+            arrays |= {f"tier{index}/" * bool(index) + name: array for name, array in own.items()}
+            audits = {horizon: audit.record() for horizon, audit in list(tier.audits.items())}
+            records.append(record | {"gate": {"calibration": calibration, "audits": audits}})
+        first, *later = records
+        first["gate"] |= {"check_ranges": self.check_ranges, "audit": self.audit, "seed": self.seed, "later": later}
+        store(path, "gate", arrays, first)
 
     def __repr__(self) -> str:
-        if self.calibration is None:
+        if not self._tiers:
             return "Gate: not calibrated"
-        lines, audits = [f"Gate: {self.calibration}"], dict(self.audits)
-        tolerance, solver_error = self.calibration.rule.tolerance, self._joined[1]
-        if self.audit and tolerance and solver_error and not can_judge(solver_error, tolerance):
+        horizons = sorted({horizon for tier in self._tiers for horizon in tier.calibration.open_horizons})
+        lines = [f"Gate: {self.rule}", f"can accept at horizons: {spans(horizons)}; any other goes to the solver"]
+        for index, tier in enumerate(self._tiers):
+            label = f"tier {index}: " if len(self._tiers) > 1 else ""
+            lines += [label + line for line in [*tier.calibration.outlook(), *tier.findings()]]
+        for tier in self._tiers:
+            lines.append(tier.calibration.speed())
+        first = self._tiers[0]
+        if self.audit and first.calibration.rule.tolerance and first.solver_error and not first.has_truth:
             lines.append("it makes no spot checks, since the solver is approximate")
-        if seen := sum(audit.seen for audit in audits.values()):
-            checked, failed = (sum(getattr(audit, name) for audit in audits.values()) for name in ("checked", "failed"))
-            lines.append(f"spot checks: {checked:,} of {seen:,} acceptable cases, {failed:,} over tolerance")
-        for horizon, audit in audits.items():
-            if closed := [name for name, is_closed in zip(STAGE_NAMES, audit.closed, strict=True) if is_closed]:
-                lines.append(f"ALARM at {horizon} steps: cases like {' and '.join(closed)} frames go to the solver")
-        return "\n  ".join(lines)
+        return "\n  ".join(filter(None, [*lines, self._advice()]))

@@ -76,13 +76,15 @@ def learn(
 
     Its promise is for queries like those in `results`, which must be independent, at their horizons. Pass the old `val`
     to hold it to that data too, and to keep the other horizons. `settings` go to `fine_tune`, as in `minutes=5`."""
-    model, rule, results = gate.model, gate.rule, [results] if isinstance(results, Result) else results
-    if rule is None or not gate.has_truth or not isinstance(model, Surrogate):
+    results = [results] if isinstance(results, Result) else results
+    *earlier, last = gate.tiers()
+    model, rule, examiner = last.examiner.model, last.calibration.rule, last.examiner
+    if not last.has_truth or not isinstance(model, Surrogate):
         raise ValueError("learning needs a calibrated gate with an exact solver and a Surrogate")
     seen = training_fingerprints(replay)
     if model.fingerprints is not None:
         seen = np.union1d(seen, model.fingerprints)
-    rng, examiner = np.random.default_rng(settings.get("seed", 0)), gate.survey(rule).examiner
+    rng = np.random.default_rng(settings.get("seed", 0))
     needed, labels, held = max(rule.needs(), 10), [], []
     for horizon in sorted({result.horizon for result in results} & set(gate.thresholds)):
         some = [result for result in results if result.horizon == horizon]
@@ -105,7 +107,8 @@ def learn(
         check_unseen(val, seen)  # before the training time is spent
 
     tuned = fine_tune(model, [cases for cases in labels if len(cases)], replay, **settings)
-    learned = replace(gate, model=replace(tuned, fingerprints=seen), calibration=None)
+    models = [*(tier.examiner.model for tier in earlier), replace(tuned, fingerprints=seen)]
+    learned = replace(gate, model=models if earlier else models[0], calibration=None)
     survey = learned.survey(rule)
     if val is not None:
         survey_of(survey, val, list(gate.thresholds), progress=settings.get("progress", True))

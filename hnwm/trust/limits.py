@@ -39,6 +39,10 @@ class Limits:
     def stage(self, signs: Array) -> Array:
         return stage_of(signs, self.first_edge, self.last_edge)
 
+    def accepts(self, reading: Array, stage: Array) -> Array:
+        "Which of a survey's rows its thresholds accept."
+        return np.isfinite(reading) & (reading <= np.array(self.thresholds)[stage])
+
 # %% ../../nbs/07_gate/06_limits.ipynb #c7
 _FAMILIAR_SHARE = 0.97
 _LEAST_TO_SPARE = 100  # cases; with fewer, none can be spared
@@ -111,9 +115,8 @@ _LEAST_VISITORS = 30  # accepted cases that another kind must have in a stage to
 
 def with_bounds(limits: Limits, rows: Array, stage: Array) -> Limits:
     "One horizon's limits, with the bound factors and the shares kept that its thresholds give."
-    thresholds = np.array(limits.thresholds)[stage]
-    accepted = np.isfinite(rows["reading"]) & (rows["reading"] <= thresholds)
-    chance = accepted * np.where(rows["reading"] == thresholds, limits.tie_share, 1)
+    accepted, tied = limits.accepts(rows["reading"], stage), rows["reading"] == np.array(limits.thresholds)[stage]
+    chance = accepted * np.where(tied, limits.tie_share, 1)
     factors: list[list[float]] = [[] for _ in STAGES]
     kept = {}
     for kind in np.unique(rows["kind"]):

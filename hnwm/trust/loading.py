@@ -17,18 +17,28 @@ from .calibration import Calibration
 from .gate import Gate
 
 # %% ../../nbs/11_internals/20_loading.ipynb #c5
-def unpack_gate(model: Stepper, arrays: dict[str, Array], record: dict[str, Any], solver: Stepper | None) -> Gate:
-    "The gate around `model` that a gate file describes."
-    saved = record["gate"]
-    own = {name.removeprefix("gate/"): array for name, array in arrays.items() if name.startswith("gate/")}
-    calibration = Calibration.unpack(own, saved["calibration"])
-    settings = {name: saved[name] for name in ("check_ranges", "audit", "seed")}
-    gate = Gate(model, solver, calibration.score, calibration=calibration, **settings)
-    gate.audits = {int(horizon): Audit(**audit) for horizon, audit in saved["audits"].items()}
+def _under(arrays: dict[str, Array], folder: str) -> dict[str, Array]:
+    return {name.removeprefix(folder): array for name, array in arrays.items() if name.startswith(folder)}
+
+
+def unpack_gate(
+    arrays: dict[str, Array], record: dict[str, Any], solver: Stepper | None, network: Backbone | None = None
+) -> Gate:
+    "The gate that the contents of a gate file describe."
+    records = [record, *record["gate"]["later"]]
+    models, calibrations = [], []
+    for index, one in enumerate(records):
+        own = _under(arrays, f"tier{index}/") if index else arrays
+        models.append(unpack(own, one, network if one["backbone"] or len(records) == 1 else None))
+        calibrations.append(Calibration.unpack(_under(own, "gate/"), one["gate"]["calibration"]))
+    settings = {name: record["gate"][name] for name in ("check_ranges", "audit", "seed")}
+    model, calibration = (models, calibrations) if len(records) > 1 else (models[0], calibrations[0])
+    gate = Gate(model, solver, calibrations[0].score, calibration=calibration, **settings)
+    for tier, one in zip(gate.tiers(), records, strict=True):
+        tier.audits |= {int(horizon): Audit(**audit) for horizon, audit in one["gate"]["audits"].items()}
     return gate
 
 
 def load_gate(path: PathLike, solver: Stepper | None = None, network: Backbone | None = None) -> Gate:
     "The gate that `Gate.save` wrote, falling back on `solver`. `network` is as it was in `fit`."
-    arrays, record = restore(path, "gate")
-    return unpack_gate(unpack(arrays, record, network), arrays, record, solver)
+    return unpack_gate(*restore(path, "gate"), solver, network)

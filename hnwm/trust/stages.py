@@ -105,7 +105,8 @@ def held_out_signs(measures: Array, trajectory: Array, known: Array, ages: Array
     return signs
 
 # %% ../../nbs/07_gate/03_stages.ipynb #c9
-_MIDDLE_SHARE, _LEAST_MIDDLE_SHARE = 0.99, 0.88
+_MIDDLE_SHARE, _FEW_MISSED = 0.99, 0.03
+_MOST_LOST, _MOST_SHARED = 0.12, 0.3  # of the middle cases
 _LEAST_RECOGNISED = 0.2  # of a stage's own cases, for it to have an edge
 
 
@@ -116,10 +117,11 @@ def edge(middle: Array, outer: Array, covered: bool = True) -> float:
     lowest = float(np.quantile(middle, _MIDDLE_SHARE, method="higher"))
     if (outer > lowest).mean() < _LEAST_RECOGNISED:
         return inf
-    furthest_in = float(np.quantile(middle, _LEAST_MIDDLE_SHARE))
-    if outer.min() > furthest_in:
-        return min(lowest, float(np.nextafter(outer.min(), -inf)))
-    return lowest if covered else furthest_in
+    for missed, most_lost in [(0, _MOST_LOST), (_FEW_MISSED, _MOST_SHARED if covered else _MOST_LOST)]:
+        wanted = float(np.nextafter(np.quantile(outer, missed, method="lower"), -inf))
+        if wanted > np.quantile(middle, 1 - most_lost):
+            return min(lowest, wanted)
+    return lowest if covered else float(np.quantile(middle, 1 - _MOST_LOST))
 
 
 def stage_of(signs: Array, first_edge: float, last_edge: float) -> Array:

@@ -46,8 +46,9 @@ _WANTED_CASES, _MOST_REPEATS = 1024, 16  # for `keep`
 class Survey:
     "Questions put to a model, with what it claimed and how wrong it was."
 
-    def __init__(self, examiner: Examiner, rule: Rule) -> None:
+    def __init__(self, examiner: Examiner, rule: Rule, later: Sequence[Examiner] = ()) -> None:
         self.examiner, self.rule = examiner, rule
+        self.tiers = [self, *(Survey(one, rule) for one in later)]  # the models of later tiers get the same questions
         self.rows: list[Array] = []
         self.measures: list[Array] = []  # of each row's start
         self.known: list[tuple[Array, Array, Array]] = []  # measures, ages and trajectories of the usual states
@@ -74,10 +75,10 @@ class Survey:
             prints = self._own_prints.setdefault(cases.horizon, [])
             prints.append(fingerprints(state, params)[rmse(state, cases.truth) > 0])  # runs may settle alike
             refuse_copies(np.concatenate(prints))
-        self.reference = self.reference or Reference.of(cases, self.examiner, self.rule.tolerance)
-        ages = np.full(len(cases), np.nan)
-        self._ask(cases, OWN, ages)
-        self.known.append((self.measures[-1], ages, cases.trajectory))
+        self._keep_reference(cases)
+        self._ask(cases, OWN, np.nan)
+        for tier in self.tiers:
+            tier.known.append((tier.measures[-1], np.full(len(cases), np.nan), cases.trajectory))
 
     def add_questions(self, state: Array, params: Columns, horizons: Sequence[int]) -> None:
         "The user's own starts, checked for the longest horizon. The solver supplies the answers."
@@ -94,11 +95,13 @@ class Survey:
         self, val: Trajectories, horizons: Sequence[int], seed: int = 0, done: Callable[[int], object] = int
     ) -> None:
         "Questions of every kind at these increasing horizons. `done` is told how many trajectories were just finished."
-        check_unseen(val, self.examiner.fingerprints)
-        if self.reference is None and val.lengths.max() > 1:
+        if val.lengths.max() == 1:  # single frames are the user's own questions
+            return self.add_questions(*self.examiner.check(val.states[:, 0], horizons[-1], val.params), horizons)
+        for tier in self.tiers:
+            check_unseen(val, tier.examiner.fingerprints)
+        if self.reference is None:
             longest = np.argsort(-val.lengths, kind="stable")[:MOST_CASES]
-            cases = val[longest].cases(min(horizons[-1], val.lengths.max() - 1), seed)
-            self.reference = Reference.of(cases, self.examiner, self.rule.tolerance)
+            self._keep_reference(val[longest].cases(min(horizons[-1], val.lengths.max() - 1), seed))
         if horizons[-1] >= val.lengths.max() and not self.has_truth:
             raise ValueError(
                 f"horizon {horizons[-1]} needs {horizons[-1] + 1} frames, but the data has {val.lengths.max()}; "
@@ -115,6 +118,10 @@ class Survey:
             done(len(rows))
         refuse_copies(np.concatenate(prints))
 
+    def _keep_reference(self, cases: Cases) -> None:
+        for tier in self.tiers:
+            tier.reference = tier.reference or Reference.of(cases, tier.examiner, self.rule.tolerance)
+
     def _add_some(
         self, val: Trajectories, rows: Array, horizons: Sequence[int], middles: Array, others: Array
     ) -> Array:
@@ -130,7 +137,8 @@ class Survey:
         ends = np.cumsum([some.shape[1] for some in times])
         samples, *frames = np.split(val.read(rows[:, None], np.hstack(times)), ends[:-1], axis=1)
 
-        self._add_known(val, rows, samples, sampled / np.maximum(last, 1))
+        for tier in self.tiers:
+            tier._add_known(val, rows, samples, sampled / np.maximum(last, 1))
         for index, horizon in enumerate(horizons):
             from_first, states, truths = frames[3 * index : 3 * index + 3]
             self._add_starts(val, rows, 0 * last, samples[:, :1], from_first, horizon, FIRST)
@@ -177,6 +185,8 @@ class Survey:
             yield Cases(state, horizon, so_far, truth, rows)[finite(truth)]
 
     def _ask(self, cases: Cases, kind: int, ages: Array | float) -> None:
+        for tier in self.tiers[1:]:
+            tier._ask(cases, kind, ages)
         if kind == OWN:
             refuse_seen(state_prints(cases.state, cases.params), self.examiner.fingerprints)
         state, params = self.examiner.check(cases.state, cases.horizon, cases.params)

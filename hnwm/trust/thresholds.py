@@ -8,6 +8,7 @@ __all__ = ['COVERAGE', 'Rule', 'luck', 'promised_threshold', 'kept_threshold', '
 # %% ../../nbs/07_gate/01_thresholds.ipynb #c2
 from dataclasses import dataclass
 from math import ceil, inf, log, log1p
+from numbers import Real
 
 import numpy as np
 from scipy.special import bdtr, bdtrik
@@ -32,7 +33,7 @@ class Rule:
             raise ValueError("give either keep=, a share such as 0.75, or tolerance=, an RMSE such as 0.02")
         if self.keep is not None and not 0 <= self.keep <= 1:
             raise ValueError(f"keep must be a share from 0 to 1, got {self.keep}")
-        if self.tolerance is not None and not 0 < self.tolerance < inf:
+        if self.tolerance is not None and not (isinstance(self.tolerance, Real) and 0 < self.tolerance < inf):
             raise ValueError(f"tolerance must be a positive RMSE in physical units, got {self.tolerance}")
         if not (0 < self.risk < 1 and 0 < self.confidence < 1):
             raise ValueError(f"risk and confidence must lie between 0 and 1, got {self.risk} and {self.confidence}")
@@ -83,7 +84,9 @@ def promised_threshold(
     failed = ~(error <= rule.tolerance)
     accepted, failures = count(score < inf), count(failed)
     lucks = luck(failures, accepted, rule.risk)
-    on_trial = count(failed & np.isfinite(score)) > (accepted < rule.needs())
+    own_failures = count(failed & np.isfinite(score))
+    comfortable = own_failures.sum(axis=0) <= most_seen * count(np.isfinite(score)).sum(axis=0)
+    on_trial = own_failures > (accepted < rule.needs())
     worst = np.maximum(lucks.min(axis=0), (lucks * on_trial).max(axis=0))  # one group at least must really pass
 
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -103,7 +106,7 @@ def promised_threshold(
             continue  # too few cases to pass even with no failure, so it is not tried
         if worst[index] > doubt:
             doubt = 0.0  # this climb has ended
-        elif failures[:, index].sum() <= most_seen * accepted[:, index].sum():
+        elif comfortable[index]:
             best = float(candidates[index])
     return best
 
