@@ -45,28 +45,50 @@ class SurrogateModule(nn.Module):
         super().__init__()
         self.network, self.spec, self.encoder = network, spec, encoder
         self.horizon, self.fastest = encoder.longest, ranges.time_scale
+        self.most_passes = 1 if network.guided else MOST_PASSES  # each pass needs a guess of its own
         self.limits = torch.from_numpy(clamp_limits(spec, ranges, np.float64))
 
     def forward(
-        self, state: Tensor, horizon: int, params: Mapping | None = None, actions: ArrayLike | None = None
-    ) -> Tensor:
-        "Predict a batch `(batch, channel, *space)`, `horizon` steps ahead."
+        self, state: Tensor, horizon: int, params: Mapping | None = None, actions: ArrayLike | None = None,
+        guess: Tensor | None = None,
+    ) -> Tensor:  # fmt: skip
+        "Predict a batch `(batch, channel, *space)`, `horizon` steps ahead. A guided model corrects `guess`."
         horizon = as_horizon(horizon)
         state, columns = self.check_inputs(state, horizon, with_actions(params, actions))
-        return self.chain(state, legs(horizon, self.horizon), columns)[0]
+        if guess is None:
+            return self.chain(state, legs(horizon, self.horizon), columns)[0]
+        guess = torch.as_tensor(guess).to(state)
+        if not self.network.guided or horizon > self.horizon or guess.shape != state.shape:
+            raise ValueError(
+                f"guess is for a guided model, a horizon of at most {self.horizon} and the shape {tuple(state.shape)}, "
+                f"got horizon {horizon} and shape {tuple(guess.shape)}"
+            )
+        time_scale = own_units(self.spec, state, columns)[1]
+        if horizon > (most := int(SLACK * self.fastest * self.horizon / time_scale.detach().max())):
+            raise ValueError(
+                f"a case runs faster than any in training, so one guess serves {most} steps, not {horizon}"
+            )
+        return self.leap(state, horizon, columns, guess=guess)[0]
 
     def chain(self, state: Tensor, leaps: list[int], params: dict, further: float = 0.0) -> tuple[Tensor, Tensor]:
         "These leaps, one after another. Like `leap`, it also gives the error to expect."
+        if self.network.guided:
+            raise ValueError(
+                "a module cannot run the guide; call it for one leap with guess=model.guide(state, horizon, params), "
+                "or use model.advance and hnwm.probe"
+            )
         total = state.new_zeros((len(state), 2), dtype=torch.float64)
         for leap, during in split_actions(leaps, params):
             state, expected = self.leap(state, leap, during, further)
             total = total + expected
         return state, total
 
-    def leap(self, state: Tensor, horizon: int, params: Mapping, further: float = 0.0) -> tuple[Tensor, Tensor]:
+    def leap(
+        self, state: Tensor, horizon: int, params: Mapping, further: float = 0.0, guess: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         "One leap, and the mean and the RMS over cells of the error to expect, `(batch, 2)`."
         condition, units, passes = self.plan(state, state.new_tensor(horizon, dtype=torch.float64), params, further)
-        later, expected = self.one_pass(state, condition, units)
+        later, expected = self.one_pass(state, condition, units, guess)
         for done in range(1, int(passes.max())):
             rows = passes > done
             again, more = self.one_pass(later[rows], condition[rows], units[rows])
@@ -81,31 +103,38 @@ class SurrogateModule(nn.Module):
         units, time_scale, typical = own_units(self.spec, state, params)
         longest = self.fastest * self.horizon
         passes = (time_scale * horizon.clamp(max=self.horizon) / (SLACK * longest)).ceil()
-        passes = passes.where(passes >= 1, 1.0).clamp(max=MOST_PASSES)
+        passes = passes.where(passes >= 1, 1.0).clamp(max=self.most_passes)
         steps = horizon * (time_scale / passes).clamp(max=longest)
         return self.encoder(steps, typical, further), units, passes
 
-    def one_pass(self, state: Tensor, condition: Tensor, units: Tensor) -> tuple[Tensor, Tensor]:
+    def one_pass(
+        self, state: Tensor, condition: Tensor, units: Tensor, guess: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         "The network's prediction made possible, and the mean and the RMS of the error to expect."
         if state.ndim > 2 + len(self.spec.shape):
-            return self._scene_pass(state, condition, units)
-        later, log_error = self.network(state, condition, units)
+            return self._scene_pass(state, condition, units, guess)
+        later, log_error = self.network(state, condition, units, guess)
+        base = state if guess is None else guess  # what the network changed
         hard_floor, hard_ceiling, soft_floor, soft_ceiling = (
             per_cell(row[None], state) for row in self.limits.to(state.device)
         )
-        floor = torch.maximum(torch.minimum(soft_floor, state), hard_floor)
-        ceiling = torch.minimum(torch.maximum(soft_ceiling, state), hard_ceiling)
+        floor = torch.maximum(torch.minimum(soft_floor, base), hard_floor)
+        ceiling = torch.minimum(torch.maximum(soft_ceiling, base), hard_ceiling)
         later = later.clamp(floor, ceiling)
         if self.spec.constraint is not None:
             later = self.spec.constraint.repair(later)
         unit = self.network.scaling.error_unit(units, condition[:, :1])
         return later, unit * _mean_and_rms(log_error.clamp(max=MOST_LOG_ERROR).exp())
 
-    def _scene_pass(self, state: Tensor, condition: Tensor, units: Tensor) -> tuple[Tensor, Tensor]:
+    def _scene_pass(
+        self, state: Tensor, condition: Tensor, units: Tensor, guess: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         "The bodies of a scene do not interact, so each is a case of its own."
         batch, channels, bodies = state.shape
         singles = state.mT.reshape(-1, channels)
-        later, expected = self.one_pass(singles, *(x.repeat_interleave(bodies, 0) for x in (condition, units)))
+        guess = None if guess is None else guess.mT.reshape(-1, channels)
+        condition, units = condition.repeat_interleave(bodies, 0), units.repeat_interleave(bodies, 0)
+        later, expected = self.one_pass(singles, condition, units, guess)
         return later.view(batch, bodies, channels).mT, _mean_and_rms(expected[:, 0].view(batch, bodies))
 
     def probe(

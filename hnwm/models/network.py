@@ -225,15 +225,17 @@ _FILM_GAIN = 0.1  # small, so that a new network treats all conditions nearly al
 class Network(nn.Module):
     "One pass: from a state and a condition to the later state, and the log error of each patch."
 
-    def __init__(self, architecture: Architecture, spec: Spec, backbone: Backbone | None = None) -> None:
+    def __init__(
+        self, architecture: Architecture, spec: Spec, backbone: Backbone | None = None, guided: bool = False
+    ) -> None:
         super().__init__()
         if not spec.shape and len(architecture.widths) > 1:
             raise ValueError(f"a vector state takes one level, got widths {architecture.widths}")
         if backbone is not None and architecture.patch != 1:
             raise ValueError(f"your own network works on cells, so patch must be 1, got {architecture.patch}")
-        self.architecture, self.periodic = architecture, spec.periodic
+        self.architecture, self.periodic, self.guided = architecture, spec.periodic, guided
         channels, embed = len(spec.channels), architecture.embed
-        inputs = 2 * channels if architecture.magnify else channels
+        inputs = channels * (2 if architecture.magnify else 1) * (2 if guided else 1)
         params = 0 if architecture.blind else len(spec.params)
         self.conditions = HORIZON_ENTRIES + params + architecture.plan * len(spec.controls)
 
@@ -256,18 +258,33 @@ class Network(nn.Module):
         "The name of the backbone's class, unless it is the built-in U-Net."
         return None if type(self.backbone) is UNet else type(self.backbone).__name__
 
-    def forward(self, state: Tensor, condition: Tensor, units: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        "`units`, `(batch, channel)`, puts each case in its own units."
+    def forward(
+        self, state: Tensor, condition: Tensor, units: Tensor | None = None, guess: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        "`units`, `(batch, channel)`, puts each case in its own units. A guided network corrects `guess`."
         units = state.new_ones(state.shape[:2]) if units is None else units
         dtype, space = self.heads.change.weight.dtype, state.shape[2:]
         seen, condition = self.scaling(state, units).to(dtype), condition.to(dtype)
+        if guess is not None:
+            seen = torch.cat([seen, self.scaling(guess, units).to(dtype)], dim=1)
         embedding = self.embedding(condition)
         if self.custom_backbone:
             features = self._checked(self.backbone(seen, condition), state)
         else:
             features = self.backbone(seen, embedding)
         change, forget, log_error = self.heads(features, embedding, space)
-        return self.scaling.later(state, units, condition[:, :1], change, forget).to(state.dtype), log_error
+        if guess is None:
+            later = self.scaling.later(state, units, condition[:, :1], change, forget)
+        else:
+            later = self.scaling.corrected(guess, state, units, condition[:, :1], change, forget)
+        return later.to(state.dtype), log_error
+
+    def dry_run(self, space: Sequence[int]) -> None:
+        "One pass on zeros, for hooks that watch the layers."
+        like = self.heads.change.weight
+        state = like.new_zeros(1, len(self.scaling.centre), *space)
+        with torch.no_grad():
+            self(state, like.new_zeros(1, self.conditions), guess=state if self.guided else None)
 
     def _checked(self, features: Tensor, state: Tensor) -> Tensor:
         wanted = (state.shape[0], self.architecture.widths[0], *state.shape[2:])
@@ -298,9 +315,7 @@ def flops(network: Network, space: Sequence[int]) -> list[int]:
         counts.append(2 * (layer.weight.numel() * positions + film))
 
     hooks = [part.register_forward_hook(count) for part in network.modules() if isinstance(part, Layer)]
-    like = network.heads.change.weight
-    with torch.no_grad():
-        network(like.new_zeros(1, len(network.scaling.centre), *space), like.new_zeros(1, network.conditions))
+    network.dry_run(space)
     for hook in hooks:
         hook.remove()
     return counts

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from importlib.resources import files
+from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,13 +19,15 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from ..core import Array, Columns, Params, as_count, as_horizon, legs, split_actions, take, with_actions
+from ..core import Array, Columns, Params, Stepper, as_count, as_horizon, legs, split_actions, take, with_actions
 from ..core.files import PathLike, restore, store
-from ..core.spec import Spec, tuples
+from ..core.spec import Spec, flat, tuples
+from ..core.symmetry import rescale
 from .cpu.engine import can_compile
 from .cpu.fast_path import FastPath
 from .export import export_onnx
-from .module import SurrogateModule
+from .guide import Guide, pack_guide, unpack_guide
+from .module import MOST_PASSES, SLACK, SurrogateModule
 from .network import Architecture, Backbone, Network
 from .ranges import Ranges
 from .scaling import Encoder, ParamScale
@@ -51,7 +54,13 @@ class Surrogate:
     fingerprints: Array | None = None  # hashes of its training frames, so that a gate can refuse to calibrate on them
     device: str | None = None  # None is the fast path; a torch device runs the reference there
     logarithmic: tuple[str, ...] = ()  # the parameters that the network sees on a log scale
-    cheap = True  # safe to call from several threads
+    guide: Guide | None = None  # the cheap solver whose guess the network corrects
+    second_pass: bool = True  # whether the default probe runs the network twice; `fit` decides it for a guided model
+
+    @property
+    def cheap(self) -> bool:
+        "Whether it is safe to call from several threads."
+        return self.guide is None or getattr(self.guide.stepper, "cheap", False)
 
     def advance(self, state: ArrayLike, horizon: int, params: Params = None, actions: ArrayLike | None = None) -> Array:
         "Predict a batch `(batch, channel, *space)`, `horizon` steps ahead."
@@ -62,13 +71,33 @@ class Surrogate:
         return batch
 
     def leap(
-        self, state: Array, horizon: int, params: Columns, doubt: bool = False, further: float = 0.0
-    ) -> tuple[Array, Array]:
+        self, state: Array, horizon: int, params: Columns, doubt: bool = False, further: float = 0.0,
+        guess: Array | None = None,
+    ) -> tuple[Array, Array]:  # fmt: skip
         "One leap on checked input, however long. With `doubt`, also the mean and RMS of the error that it expects."
+        if guess is None and self.guide is not None:
+            later, total = state.copy(), np.zeros((len(state), 2 * doubt))
+            for rows, steps in self.passes(state, horizon, params):
+                question = later[rows], steps, take(params, rows)
+                later[rows], expected = self.leap(*question, doubt, further, self.guide(*question))
+                total[rows] += expected
+            return later, total
         if fast_path := self._current_fast_path():
-            return fast_path.leap(state, horizon, params, doubt, further)
-        later, expected = self._torch_leap(state, horizon, params, further)
+            return fast_path.leap(state, horizon, params, doubt, further, guess)
+        later, expected = self._torch_leap(state, horizon, params, further, guess)
         return later, expected if doubt else expected[:, :0]
+
+    def passes(self, state: Array, horizon: int, params: Columns) -> list[tuple[Array | slice, int]]:
+        "The rows and the steps of each pass of a guided leap. A case faster than any in training takes several."
+        if not self.spec.scalings:
+            return [(slice(None), horizon)]
+        with np.errstate(all="ignore"):  # a case that has overflowed must not stop the others
+            time_scale = rescale(self.spec.scalings, flat(state).mean(axis=2), params)[1]
+            longest = np.floor(SLACK * self.ranges.time_scale * self.horizon / time_scale)
+        longest = np.fmin(np.maximum(longest, ceil(horizon / MOST_PASSES)), horizon).astype(int)
+        if (longest == horizon).all():
+            return [(slice(None), horizon)]
+        return [(longest == most, steps) for most in np.unique(longest).tolist() for steps in legs(horizon, most)]
 
     def module(self) -> SurrogateModule:
         "A differentiable `torch.nn.Module` with the same weights: `module(state, horizon, params)`, in physical units."
@@ -87,6 +116,8 @@ class Surrogate:
 
     def resized(self, shape: tuple[int, ...]) -> Self:
         "The same weights for a larger or smaller domain with the same cell size. Calibrate again before trusting it."
+        if self.guide is not None:
+            raise ValueError("a guided model is tied to the domain of its guide; train one on the new domain")
         if np.shape(shape) != np.shape(self.spec.shape):
             raise ValueError(f"shape must have {len(self.spec.shape)} entries, like {self.spec.shape}, got {shape}")
         shape = tuple(as_count(size, "each entry of shape") for size in shape)
@@ -102,6 +133,8 @@ class Surrogate:
 
     def export(self, path: PathLike, dtype: type = np.float32) -> None:
         "Write `advance` as an ONNX file, with inputs `state`, `horizon` and each parameter. Needs the `onnx` extra."
+        if self.guide is not None:
+            raise ValueError("an ONNX file cannot hold the solver that guides this model; export one without a guide")
         export_onnx(self.to("cpu").module(), path, dtype)
 
     def plot(self) -> "Figure":
@@ -141,7 +174,9 @@ class Surrogate:
         vars(self)["_fast_path"] = fast_path
         return fast_path
 
-    def _torch_leap(self, state: Array, horizon: int, params: Columns, further: float) -> tuple[Array, Array]:
+    def _torch_leap(
+        self, state: Array, horizon: int, params: Columns, further: float, guess: Array | None
+    ) -> tuple[Array, Array]:
         module = SurrogateModule(self.network, self.spec, self.encoder(), self.ranges)
         device, patch = self.network.scaling.centre.device, self.network.architecture.patch
         positions = max(1, int(np.prod(state.shape[2:])) // patch ** len(self.spec.shape))
@@ -152,7 +187,8 @@ class Surrogate:
                 rows = slice(first, first + chunk)
                 some = torch.tensor(np.ascontiguousarray(state[rows]), device=device)
                 columns = {name: torch.tensor(column, device=device) for name, column in take(params, rows).items()}
-                results = module.leap(some, horizon, columns, further)
+                rough = None if guess is None else torch.tensor(np.ascontiguousarray(guess[rows]), device=device)
+                results = module.leap(some, horizon, columns, further, rough)
                 later[rows], expected[rows] = (result.cpu().numpy() for result in results)
         return later, expected
 
@@ -169,6 +205,8 @@ class Surrogate:
             f"Surrogate: channels {self.spec.channels}, grid {self.spec.shape}, dt {self.spec.dt:g}, "
             f"leaps of 1 to {self.horizon} steps, {weights:,} weights"
         ]
+        if self.guide is not None:
+            lines.append(f"  guided by {self.guide}")
         for name, (low, high) in self.ranges.params.items():
             lines.append(f"  {name} from {low:.4g} to {high:.4g}" + ", on a log scale" * (name in self.logarithmic))
         for row in self.history:
@@ -205,24 +243,35 @@ def pack(model: Surrogate) -> tuple[dict[str, Array], dict[str, Any]]:
     record["backbone"] = model.network.custom_backbone
     record["ranges"] = asdict(model.ranges)
     record["spec"] = model.spec.to_json()
+    if model.guide is not None:
+        sample, record["guide"] = pack_guide(model.guide)
+        record["second_pass"] = model.second_pass
+        arrays |= sample
     return arrays, record
 
 
-def unpack(arrays: dict[str, Array], record: dict[str, Any], network: Backbone | None = None) -> Surrogate:
-    "The inverse of `pack`. `network` is the class of a custom backbone."
+def unpack(
+    arrays: dict[str, Array], record: dict[str, Any], network: Backbone | None = None, guide: Stepper | None = None
+) -> Surrogate:
+    "The inverse of `pack`. `network` is the class of a custom backbone, and `guide` a solver that is not built in."
     if record["backbone"] and network is None:
         raise ValueError(f"this model has a custom network; pass its class, as in network={record['backbone']}")
     if network is not None and not record["backbone"]:
         raise ValueError("this model has the built-in network; leave out network=")
+    guided = "guide" in record
+    if guide is not None and not guided:
+        raise ValueError("this model was trained without a guide; leave out guide=")
     spec = Spec.from_json(record["spec"])
     with torch.random.fork_rng(devices=[]):
-        whole = Network(Architecture(**tuples(record["architecture"])), spec, network).eval()
+        whole = Network(Architecture(**tuples(record["architecture"])), spec, network, guided).eval()
     load_weights(whole, arrays)
     saved = record["ranges"]
     ranges = Ranges(tuples(saved["params"]), np.array(saved["states"]), saved["time_scale"])
     return Surrogate(
         whole, spec, record["horizon"], ranges, tuples(record["scales"]), record["reach"], record["recipe"],
         record["history"], arrays.get("fingerprints"), logarithmic=tuple(record["logarithmic"]),
+        guide=unpack_guide(arrays, record["guide"], spec, guide) if guided else None,
+        second_pass=record.get("second_pass", True),
     )  # fmt: skip
 
 
@@ -245,7 +294,7 @@ def model_file(name: PathLike) -> Path:
     return path
 
 
-def load(name: PathLike, network: Backbone | None = None) -> Surrogate:
-    "A shipped model ('oregonator', 'euler' or 'balls'), or the one in a file. `network` is as it was in `fit`."
+def load(name: PathLike, network: Backbone | None = None, guide: Stepper | None = None) -> Surrogate:
+    "A shipped model, such as 'euler-guided', or the one in a file. Pass your own `network` or `guide` as in `fit`."
     arrays, record = restore(model_file(name), "model", "gate", "checkpoint")
-    return unpack(arrays, record, network)
+    return unpack(arrays, record, network, guide)

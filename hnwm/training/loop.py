@@ -25,7 +25,7 @@ from ..core.files import PathLike, restore, store
 from ..data.trajectories import Cases
 from ..metrics import rmse
 from ..models.surrogate import Surrogate, load_weights, pack, unpack
-from .batches import Batches
+from .batches import Batches, GuidedBatches
 from .loss import Loss
 from .recipe import Optimisers, Recipe
 
@@ -112,6 +112,8 @@ def _begin(model: Surrogate, batches: Batches, recipe: Recipe, checkpoint: PathL
     identity = f"{recipe} {model.network.architecture} {batches.data} {sample}"
     if backbone := model.network.custom_backbone:
         identity += f" {backbone}"
+    if model.guide is not None:
+        identity += f" {model.guide}"
     network = copy.deepcopy(model.network)
     if not (checkpoint and Path(checkpoint).exists()):
         return _Run(replace(model, network=network, history=[]), recipe, identity, device)
@@ -119,7 +121,8 @@ def _begin(model: Surrogate, batches: Batches, recipe: Recipe, checkpoint: PathL
     if not _same_run(record, identity, recipe, batches):
         name = Path(checkpoint).name
         raise ValueError(f"{name} belongs to a run with other data or settings; delete it or name another")
-    saved = unpack(arrays, record, (lambda *_: network.backbone) if backbone else None)
+    guide = None if model.guide is None else model.guide.stepper
+    saved = unpack(arrays, record, (lambda *_: network.backbone) if backbone else None, guide)
     saved = replace(saved, spec=model.spec, fingerprints=model.fingerprints)
     run = _Run(saved, recipe, identity, device)
     run.resume(arrays, record)
@@ -135,10 +138,15 @@ def optimise(
 ) -> Surrogate:  # fmt: skip
     "A trained copy of `model`. `began` is the `time.perf_counter()` from which a budget in minutes counts."
     began = began or time.perf_counter()
+    if model.guide is not None and (recipe.chained or recipe.consistency):
+        raise ValueError(
+            "chained and consistency need gradients through a leap, which a guide has not; leave them at 0"
+        )
     rank, world, device = _place(device, batches.size)
     run = _begin(model, batches, recipe, checkpoint, device)
     model = run.model
-    loss = Loss(model, recipe.physical, recipe.consistency)
+    draw = batches if model.guide is None else GuidedBatches(batches, model.guide)
+    loss = Loss(model, recipe.physical, recipe.consistency, recipe.bfloat16)
     shared_loss = torch.nn.parallel.DistributedDataParallel(loss) if world > 1 else loss
     began = max(began, time.perf_counter() - recipe.seconds / 2) - run.seconds  # set-up takes half the budget at most
     saved_at, used = run.seconds, recipe.used(run.step, run.seconds)
@@ -151,7 +159,7 @@ def optimise(
         progress_bar(100, "training", progress and not rank, bar_format=_BAR) as bar,
     ):
         while used < 1:
-            batch = batches(run.step)
+            batch = draw(run.step)
             model.ranges |= batch.ranges
             rng = np.random.default_rng([recipe.seed, run.step, 1])
             chain = rng.random() < recipe.chained

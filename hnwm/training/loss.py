@@ -42,9 +42,10 @@ class Loss(nn.Module):
 
     weight: Tensor
 
-    def __init__(self, model: Surrogate, physical: bool, consistency: float) -> None:
+    def __init__(self, model: Surrogate, physical: bool, consistency: float, bfloat16: bool = False) -> None:
         super().__init__()
         self.model, self.network, self.consistency = model, model.network, consistency
+        self.in_16_bits = bfloat16
         spread = model.network.scaling.spread
         self.register_buffer("weight", 1 / (spread.mean().expand_as(spread) if physical else spread))
 
@@ -58,7 +59,9 @@ class Loss(nn.Module):
         units, time_scale, params = own_units(self.model.spec, state, params)
 
         condition = encoder(time_scale * self._tensor(batch.horizon), params)
-        direct, log_error = self.network(state, condition, units)
+        guess = None if batch.guess is None else self._tensor(batch.guess)
+        with torch.autocast(state.device.type, torch.bfloat16, enabled=self.in_16_bits):
+            direct, log_error = self.network(state, condition, units, guess)
         gap = direct - truth
         loss = self.size(gap)
 
@@ -77,7 +80,7 @@ class Loss(nn.Module):
         unit = self.network.scaling.error_unit(units, condition[:, :1])
         patches = to_patches(gap.detach() / per_cell(unit, gap), self.network.architecture.patch, self.network.periodic)
         actual = root_mean_square(patches.reshape(log_error.numel(), -1)).view_as(log_error)
-        return loss + error_head_loss(log_error, actual.float()), loss.detach()
+        return loss + error_head_loss(log_error.float(), actual.float()), loss.detach()
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.weight.device, non_blocking=True)

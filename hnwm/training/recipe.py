@@ -7,7 +7,7 @@ __all__ = ['Recipe', 'Optimisers']
 
 # %% ../../nbs/05_surrogates/06_recipe.ipynb #c2
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
 import torch
@@ -42,6 +42,7 @@ class Recipe:
     keep_best: bool = True  # return the best validated weights, in place of the last
     memory: float = 2e9  # bytes of lazy data held at once
     reuse: int = 128  # cases drawn from each lazy trajectory before it is swapped out
+    bfloat16: bool = field(default=False, repr=False)  # train the layers in 16 bits: quicker on hardware that has them
 
     def __post_init__(self) -> None:
         if self.minutes is not None and self.steps is not None:

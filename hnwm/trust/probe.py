@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['FURTHER', 'SCORES', 'Trust', 'halves', 'step_doubling', 'combine_scores', 'SelfChecking', 'first_mirror',
-           'first_path', 'second_path', 'mirror_probe', 'probe']
+           'first_path', 'second_path', 'Guided', 'guided_probe', 'mirror_probe', 'probe']
 
 # %% ../../nbs/06_trust/01_probe.ipynb #c2
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol, cast, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -119,6 +120,56 @@ def second_path(model: SelfChecking, state: Array, horizon: int, params: Columns
     return mirror.undo(state) if mirror else state
 
 # %% ../../nbs/06_trust/01_probe.ipynb #c14
+class Guided(SelfChecking, Protocol):
+    "A model that corrects the guess of a guide."
+
+    guide: Callable[[Array, int, Columns], Array]
+    second_pass: bool
+
+    def leap(
+        self, state: Array, horizon: int, params: Columns, doubt: bool, further: float, guess: Array | None = None
+    ) -> tuple[Array, Array]:
+        "The same, in one pass from this `guess` if there is one."
+
+    def passes(self, state: Array, horizon: int, params: Columns) -> list[tuple[Array | slice, int]]:
+        "The rows and the steps of each pass that a leap takes."
+
+
+def _with_shared_guess(model: SelfChecking) -> Guided | None:
+    "The model, if one guess can serve its whole probe. Half leaps, which stand in for a mirror, need their own."
+    if getattr(model, "guide", None) is None:
+        return None
+    guided = cast(Guided, model)
+    return guided if first_mirror(model.spec) or not guided.second_pass else None
+
+
+def guided_probe(model: Guided, state: Array, horizon: int, params: Columns) -> Trust:
+    "The default probe of a guided model, on checked input. The guide runs once for each pass."
+    mirror = first_mirror(model.spec) if model.second_pass else None
+    channels, total = state.shape[1], np.zeros((len(state), 2))
+    state, corrections = state.copy(), np.empty_like(state[:, 0])
+    second = mirror(state).copy() if mirror else state
+    for leap, during in split_actions(legs(horizon, model.horizon), params):
+        for rows, steps in model.passes(state, leap, during):
+            some = take(during, rows)
+            guess = model.guide(state[rows], steps, some)
+            state[rows], expected = model.leap(state[rows], steps, some, True, 0.0, guess)
+            total[rows] += expected
+            if mirror:
+                second[rows], _ = model.leap(second[rows], steps, some, False, FURTHER, mirror(guess))
+            else:
+                corrections[rows] = error_map(state[rows], guess)
+    if mirror:
+        gaps = error_map(state, mirror.undo(second))
+        return Trust(state, gaps, *combine_scores(gaps, channels, total))
+    score, estimate = total[:, 0] * np.sqrt(channels), total[:, 1]
+    size = case_mean(corrections)
+    score[~np.isfinite(size)] = np.inf
+    with np.errstate(invalid="ignore"):
+        factor = (score / np.where(size > 0, size, np.inf)).astype(corrections.dtype)
+        return Trust(state, corrections * factor.reshape(-1, *[1] * (corrections.ndim - 1)), score, estimate)
+
+# %% ../../nbs/06_trust/01_probe.ipynb #c16
 _VALUES_IN_CACHE = 2**17
 _WORTH_TWO_THREADS = 10_000  # values in a single state
 
@@ -127,9 +178,11 @@ def mirror_probe(model: SelfChecking, state: Array, horizon: int, params: Column
     "The default probe, on checked input."
     batch, channels = state.shape[:2]
     trust = Trust(np.empty_like(state), np.empty_like(state[:, 0]), np.empty(batch), np.empty(batch))
-    side_by_side = model.compiled and batch == 1 and state.size > _WORTH_TWO_THREADS
+    threaded = model.compiled and getattr(model, "cheap", True)  # a user's guide may not be safe in threads
+    side_by_side = threaded and batch == 1 and state.size > _WORTH_TWO_THREADS
+    guided = None if doubled else _with_shared_guess(model)
 
-    def probe_rows(rows: slice) -> None:
+    def two_paths(rows: slice) -> Trust:
         question = model, state[rows], horizon, take(params, rows)
         found = {}
 
@@ -141,16 +194,20 @@ def mirror_probe(model: SelfChecking, state: Array, horizon: int, params: Column
 
         parallel_for(walk, 2, chunk=1 if side_by_side else 2)
         gaps = error_map(found["direct"], found["second"])
-        trust.prediction[rows], trust.error_map[rows] = found["direct"], gaps
-        trust.score[rows], trust.estimate[rows] = combine_scores(gaps, channels, found["expected"], doubled)
+        return Trust(found["direct"], gaps, *combine_scores(gaps, channels, found["expected"], doubled))
+
+    def probe_rows(rows: slice) -> None:
+        part = guided_probe(guided, state[rows], horizon, take(params, rows)) if guided else two_paths(rows)
+        trust.prediction[rows], trust.error_map[rows] = part.prediction, part.error_map
+        trust.score[rows], trust.estimate[rows] = part.score, part.estimate
 
     piece = batch
-    if model.compiled and batch:
+    if threaded and batch:
         piece = min(_VALUES_IN_CACHE // state[0].size, -(-batch // threads()))
     parallel_for(probe_rows, batch, max(piece, 1))
     return trust
 
-# %% ../../nbs/06_trust/01_probe.ipynb #c16
+# %% ../../nbs/06_trust/01_probe.ipynb #c18
 SCORES = ("default", "doubled", "paper")
 
 

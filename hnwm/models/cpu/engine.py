@@ -23,7 +23,7 @@ from ...core.parallel import kernel
 from .lanes import LANES, TILE, load, put, ramp, tile
 from ..grids import convolve, fold, to_cells, to_patches
 from ..network import Block, Conv, Down, Film, Heads, Layer, Network, Stage, UNet, Up
-from ..scaling import LARGEST, LENS, Normaliser
+from ..scaling import LARGEST, LENS, MOST_CORRECTION, Normaliser
 
 # %% ../../../nbs/10_speed/05_engine.ipynb #c5
 _ACTIVATIONS = (None, F.hardswish, F.hardsigmoid)  # the kernel knows each by its place here
@@ -63,28 +63,38 @@ def _move(work: Array, moves: Array, cases: int) -> None:
             put(work, moves[case, move, 0], load(work, moves[case, move, 1]))
 
 
+@kernel(inline="always")
+def _show(state: Array, units: Array, statistics: Array, settings: Array, planes: Array) -> None:
+    "Write what the network sees of one `(channel, cell)` state into the first of these planes."
+    channels, cells = state.shape
+    magnify, squash, cutoff = settings[4:7]
+    one, largest, squashing = np.float32(1), np.float32(cutoff), np.float32(squash)
+    for channel in range(channels):
+        unit = units[channel]
+        centre, lens = statistics[0, channel] * unit, statistics[3, channel] * unit
+        inverse_spread = statistics[1, channel] / unit
+        for cell in range(cells):
+            z = min(max(np.float32((state[channel, cell] - centre) * inverse_spread), -largest), largest)
+            planes[channel, cell] = z / np.sqrt(one + squashing * abs(z))
+        for cell in range(cells if magnify else 0):
+            old = state[channel, cell]
+            planes[channels + channel, cell] = old / (abs(old) + lens) * np.float32(4) - np.float32(2)
+
+
 @kernel
 def _pass(
-    state: Array, condition: Array, units: Array, later: Array, log_error: Array, statistics: Array,
+    state: Array, guess: Array, condition: Array, units: Array, later: Array, log_error: Array, statistics: Array,
     settings: Array, inward: Array, outward: Array, work: Array, program: Array, tables: Array, weights: Array,
 ) -> None:  # fmt: skip
     cases, channels, cells = state.shape
-    planes_at, condition_at, condition_width, error_at, magnify, squash, cutoff = settings
-    planes = work[planes_at : planes_at + cases * 2 * channels * cells].reshape(cases, 2 * channels, cells)
-    one, largest, squashing = np.float32(1), np.float32(cutoff), np.float32(squash)
+    planes_at, condition_at, condition_width, error_at, magnify, _, _, guided, count = settings
+    planes = work[planes_at : planes_at + cases * count * cells].reshape(cases, count, cells)
     for case in range(cases):
         for entry in range(condition.shape[1]):
             work[condition_at + case * condition_width + entry] = condition[case, entry]
-        for channel in range(channels):
-            unit = units[case, channel]
-            centre, lens = statistics[0, channel] * unit, statistics[3, channel] * unit
-            inverse_spread = statistics[1, channel] / unit
-            for cell in range(cells):
-                z = min(max(np.float32((state[case, channel, cell] - centre) * inverse_spread), -largest), largest)
-                planes[case, channel, cell] = z / np.sqrt(one + squashing * abs(z))
-            for cell in range(cells if magnify else 0):
-                old = state[case, channel, cell]
-                planes[case, channels + channel, cell] = old / (abs(old) + lens) * np.float32(4) - np.float32(2)
+        _show(state[case], units[case], statistics, settings, planes[case])
+        if guided:
+            _show(guess[case], units[case], statistics, settings, planes[case, (1 + magnify) * channels :])
     _move(work, inward, cases)
     _run(work, program, tables, weights, cases)
     _move(work, outward, cases)
@@ -93,11 +103,19 @@ def _pass(
             unit = units[case, channel]
             centre = statistics[0, channel] * unit
             change_scale = statistics[2, channel] * unit * condition[case, 0]
-            varies = np.float32(change_scale > 0)
-            for cell in range(cells):
-                old = state[case, channel, cell]
-                change, forget = planes[case, channel, cell], planes[case, channels, cell]
-                later[case, channel, cell] = old + change * change_scale - forget * varies * (old - centre)
+            if guided:
+                bound = statistics[4, channel] * unit
+                for cell in range(cells):
+                    old, rough = state[case, channel, cell], guess[case, channel, cell]
+                    change, keep = planes[case, channel, cell], planes[case, channels, cell]
+                    correction = change * change_scale + keep * (old - rough)
+                    later[case, channel, cell] = rough + min(max(correction, -bound), bound)
+            else:
+                varies = np.float32(change_scale > 0)
+                for cell in range(cells):
+                    old = state[case, channel, cell]
+                    change, forget = planes[case, channel, cell], planes[case, channels, cell]
+                    later[case, channel, cell] = old + change * change_scale - forget * varies * (old - centre)
         for position in range(log_error.shape[1]):
             log_error[case, position] = work[error_at + (case * log_error.shape[1] + position) * LANES]
 
@@ -135,8 +153,7 @@ def _trace(network: Network, dims: int) -> list[_Call]:
     for part in network.modules():
         if isinstance(part, Layer):
             part.register_forward_hook(note, with_kwargs=True)
-    with torch.no_grad():
-        network(torch.zeros(1, len(network.scaling.centre), *[1] * dims), torch.zeros(1, network.conditions))
+    network.dry_run([1] * dims)
     return calls
 
 # %% ../../../nbs/10_speed/05_engine.ipynb #c11
@@ -208,17 +225,21 @@ class Engine:
         self._weights = np.concatenate(self._weight_parts, out=_aligned(sum(map(len, self._weight_parts))))
         del self._steps, self._table_parts, self._weight_parts
         scaling = network.scaling
-        statistics = torch.stack([scaling.centre, 1 / scaling.spread, scaling.change_scale, LENS * scaling.spread])
+        lens, bound = LENS * scaling.spread, MOST_CORRECTION * scaling.change_scale
+        statistics = torch.stack([scaling.centre, 1 / scaling.spread, scaling.change_scale, lens, bound])
         self._statistics = {4: statistics.float().numpy(), 8: statistics.double().numpy()}  # by the bytes in a number
         self._local = threading.local()
 
-    def __call__(self, state: Array, condition: Array, units: Array, later: Array, log_error: Array) -> None:
+    def __call__(
+        self, state: Array, condition: Array, units: Array, later: Array, log_error: Array, guess: Array | None = None
+    ) -> None:
         "Fill `later` from `state`, both `(case, channel, cell)`, and `log_error` `(case, position)` unless empty."
         if not hasattr(self._local, "work"):
             self._local.work = _aligned(self._size)
         program = self._program if log_error.size else self._program[: self._steps_without_errors]
         layers = self._local.work, program, self._tables, self._weights
-        _pass(state, condition, units, later, log_error, self._statistics[state.itemsize], *self._ends, *layers)
+        guess = state if guess is None else guess  # only a guided network reads it
+        _pass(state, guess, condition, units, later, log_error, self._statistics[state.itemsize], *self._ends, *layers)
 
     def _reserve(self, grid: tuple[int, ...], width: int, cases: int | None = None) -> Tensor:
         "Room for a value: the offset of each position of each case, by default for a whole group."
@@ -268,12 +289,14 @@ class Engine:
         "What `_pass` needs around the layers: its settings, the moves into patches, and the moves back into cells."
         architecture, heads, channels = network.architecture, network.heads, len(network.scaling.centre)
         patch, cells_in_patch = architecture.patch, architecture.patch ** len(space)
-        count = 2 * channels * prod(space)
+        inputs = channels * (1 + architecture.magnify) * (1 + network.guided)
+        plane_count = max(inputs, 2 * channels)  # they hold the outputs too
+        count = plane_count * prod(space)
         planes_at = int(self._reserve((), count).min())
         planes = (planes_at + torch.arange(self.group * count)).view(self.group, -1, *space)
         run = gcd(patch, space[-1], LANES) if space else 1
 
-        seen = to_patches(planes if architecture.magnify else planes[:, :channels], patch, network.periodic)
+        seen = to_patches(planes[:, :inputs], patch, network.periodic)
         inward = _moves(patches + torch.arange(seen.shape[-1]), seen, run)
 
         change = to_cells(outputs[heads.change] + torch.arange(channels * cells_in_patch), patch, space)
@@ -283,4 +306,5 @@ class Engine:
         outward = _moves(planes[:, : channels + 1], torch.cat([change, forget], 1), run)
 
         offsets = planes_at, int(condition.min()), _padded(network.conditions), int(outputs[heads.error].min())
-        return np.array([*offsets, architecture.magnify, architecture.squash, LARGEST], np.int64), inward, outward
+        settings = [*offsets, architecture.magnify, architecture.squash, LARGEST, network.guided, plane_count]
+        return np.array(settings, np.int64), inward, outward

@@ -21,7 +21,7 @@ from ...core.symmetry import rescale
 from ...metrics import mean_and_rms
 from .engine import Engine
 from .lanes import words_at
-from ..module import MOST_LOG_ERROR, MOST_PASSES, SLACK, SurrogateModule
+from ..module import MOST_LOG_ERROR, SLACK, SurrogateModule
 from ..scaling import FIRST_GUESS, HORIZON_ENTRIES, OCTAVES_PER_UNIT
 
 # %% ../../../nbs/10_speed/07_fast_path.ipynb #c5
@@ -103,7 +103,7 @@ class FastPath:
 
     def __init__(self, module: SurrogateModule) -> None:
         self.spec, self.encoder = module.spec, module.encoder
-        self.horizon, self.fastest = module.horizon, module.fastest
+        self.horizon, self.fastest, self.most_passes = module.horizon, module.fastest, module.most_passes
         self.watch = Watch(module.network)
         self.engine = Engine(module.network, self.spec.shape)
         self._conditions = module.network.conditions
@@ -112,10 +112,12 @@ class FastPath:
         self._limits = {4: module.limits.float().numpy(), 8: module.limits.numpy()}  # by the bytes in a number
         self._needs_means = any(not isinstance(scaling.by, str) for scaling in self.spec.scalings)
 
-    def leap(self, state: Array, horizon: int, params: Columns, errors: bool, further: float) -> tuple[Array, Array]:
+    def leap(
+        self, state: Array, horizon: int, params: Columns, errors: bool, further: float, guess: Array | None = None
+    ) -> tuple[Array, Array]:
         "One leap. The second array has the mean and the RMS of the error to expect, or no columns without `errors`."
         condition, units, passes = self.plan(state, horizon, params, further)
-        later, expected = self.one_pass(state, condition, units, errors)
+        later, expected = self.one_pass(state, condition, units, errors, guess)
         for done in range(1, int(passes.max(initial=1))):
             rows = passes > done
             later[rows], more = self.one_pass(later[rows], condition[rows], units[rows], errors)
@@ -129,7 +131,7 @@ class FastPath:
             means = cells.mean(2) if self._needs_means else cells[..., 0]
             units, time_scale, typical = rescale(self.spec.scalings, means, params)
             passes = np.ceil(time_scale * (min(horizon, self.horizon) / (SLACK * longest)))
-            passes = np.minimum(np.fmax(passes, 1), MOST_PASSES)
+            passes = np.minimum(np.fmax(passes, 1), self.most_passes)
             steps = horizon * np.minimum(time_scale / passes, longest)
             units = units.astype(state.dtype, "C")
         values = np.array([typical[name] for name in self.encoder.params], float).reshape(len(self._scales), len(state))
@@ -146,17 +148,20 @@ class FastPath:
         scaled = (2 * window - low - high) / np.where(high > low, high - low, np.inf)
         return (scaled * (steps < horizon[:, None])[..., None]).reshape(len(actions), self.horizon * len(low))
 
-    def one_pass(self, state: Array, condition: Array, units: Array, errors: bool) -> tuple[Array, Array]:
+    def one_pass(
+        self, state: Array, condition: Array, units: Array, errors: bool, guess: Array | None = None
+    ) -> tuple[Array, Array]:
         "The network's prediction made possible, and with `errors` the error to expect."
         if state.ndim > 2 + len(self.spec.shape):
-            return self._scene_pass(state, condition, units, errors)
+            return self._scene_pass(state, condition, units, errors, guess)
         engine, before = self.engine, flat(state)
+        base = before if guess is None else flat(guess)  # what the network changes
         later = np.empty_like(before)
         log_error = np.empty((len(state), engine.positions if errors else 0), np.float32)
 
         def run(rows: slice) -> None:
-            engine(before[rows], condition[rows], units[rows], later[rows], log_error[rows])
-            _clamp(later[rows], before[rows], self._limits[state.itemsize])
+            engine(before[rows], condition[rows], units[rows], later[rows], log_error[rows], base[rows])
+            _clamp(later[rows], base[rows], self._limits[state.itemsize])
             if self.spec.constraint is not None:
                 self.spec.constraint.repair_in_place(later[rows].reshape(-1, *state.shape[1:]))
 
@@ -166,9 +171,12 @@ class FastPath:
         unit = FIRST_GUESS * mean_and_rms(units * self._change_scale)[:, 1:] * condition[:, :1]
         return later.reshape(state.shape), unit * mean_and_rms(np.exp(np.minimum(log_error, MOST_LOG_ERROR)))
 
-    def _scene_pass(self, state: Array, condition: Array, units: Array, errors: bool) -> tuple[Array, Array]:
+    def _scene_pass(
+        self, state: Array, condition: Array, units: Array, errors: bool, guess: Array | None
+    ) -> tuple[Array, Array]:
         batch, channels, bodies = state.shape
         singles = np.ascontiguousarray(state.swapaxes(1, 2)).reshape(-1, channels)
-        later, expected = self.one_pass(singles, condition.repeat(bodies, 0), units.repeat(bodies, 0), errors)
+        guess = None if guess is None else guess.swapaxes(1, 2).reshape(-1, channels)
+        later, expected = self.one_pass(singles, condition.repeat(bodies, 0), units.repeat(bodies, 0), errors, guess)
         later = np.ascontiguousarray(later.reshape(batch, bodies, channels).swapaxes(1, 2))
         return later, mean_and_rms(expected[:, 0].reshape(batch, bodies)) if errors else expected[:batch]
