@@ -27,7 +27,7 @@ def test_each_case_goes_to_the_cheapest_tier_that_can_keep_the_promise(solver):
     gate = hnwm.Gate(models, solver).calibrate(hnwm.simulate(Drift(), 600, "val"), tolerance=tolerance, horizons=[4])
     cases = hnwm.simulate(Drift(), 3000, "test").cases(4)
     models[1].asked = 0
-    result, label = gate.run(cases.state, 4), cases.state[:, 1]
+    result, label = gate.run(cases.state, 4, cases.params), cases.state[:, 1]
     assert models[1].asked <= 3 * (result.tier != 0).sum()  # a probe is three calls
     assert set(result.tier[label < 0.3]) <= {0, -1} and set(result.tier[(label > 0.45) & (label < 0.7)]) <= {1, -1}
     assert np.array_equal(result.tier == -1, result.deferred) and result.deferred[label > 0.87].all()
