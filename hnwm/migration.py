@@ -147,7 +147,7 @@ def _gate(old_arrays: Arrays, record: Record) -> tuple[Arrays, Record]:
         "check_ranges": old["check_ranges"],
         "audit": True,
         "seed": 0,
-        "audits": {},
+        "checks": {},
         "later": [],
     }
 

@@ -56,7 +56,7 @@ def test_batches_are_treated_as_single_questions_are(batch):
     is_wrong, audit, actions = np.random.default_rng(0).random(4200) < 0.02, Audit(), []
     for some in is_wrong.reshape(-1, batch):
         question = np.zeros(batch, np.uint64), np.zeros(batch, int)
-        actions.append(audit.review(*question, lambda rows, some=some: (some[rows], 0.0 * rows), 0.05)[0])
+        actions.append(audit.review(4, *question, lambda rows, some=some: (some[rows], 0.0 * rows), 0.05)[0])
     assert np.array_equal(np.concatenate(actions), audit_stream(is_wrong))
     assert audit.checked == (audit_stream(is_wrong) == CHECK).sum()
 
@@ -111,7 +111,7 @@ def test_threads_share_one_account():
     gate, batches = blind_gate(), [questions(10, seed, wrong=0.6 * (seed >= 200)) for seed in range(400)]
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda state: gate.run(state, 4), batches))
-    reasons, audit = np.concatenate([result.reason for result in results]), gate.audits[4]
+    reasons, audit = np.concatenate([result.reason for result in results]), gate.spot_checks
     assert audit.seen == np.isin(reasons, ["", "audit", "alarm"]).sum() and audit.checked == (reasons == "audit").sum()
     error = rmse(np.concatenate([result.state for result in results]), Drift().advance(np.concatenate(batches), 4))
     assert audit.alarms == 1 and (error > 0.1).sum() <= 0.05 * (reasons == "").sum() + 20
@@ -137,4 +137,30 @@ def test_bounds_that_the_checks_find_too_tight_are_widened():
     state, params = hnwm.simulate(balls, 2000, "test").cases(64).state, {"restitution": 0.6}
     result = gate.run(state, 64, params)
     covered = (rmse(result.state, balls.advance(state, 64, params)) <= result.bound)[~result.deferred]
-    assert gate.audits[64].widening > 1.5 and len(covered) > 1000 and covered.mean() >= 0.85
+    assert gate.spot_checks.watches[64].widening > 1.5 and len(covered) > 1000 and covered.mean() >= 0.85
+
+
+def test_horizons_share_one_account():
+    val = hnwm.simulate(Drift(), 300, "val", frames=25)
+    calm, wrong = (hnwm.Gate(Blind(0.005), Drift()).calibrate(val, tolerance=0.1) for _ in range(2))
+    reasons = np.concatenate([calm.run(questions(100, seed), 2 + seed % 23).reason for seed in range(100)])
+    assert 0.02 < (reasons == "audit").mean() <= 0.06
+    with warnings.catch_warnings(action="ignore"):
+        answers = sum((~wrong.run(questions(4, seed, wrong=1), 2 + seed % 23).deferred).sum() for seed in range(200))
+    assert answers <= 20
+
+
+def test_a_batch_in_order_of_trajectory_raises_no_false_alarm():
+    for seed in range(5):
+        gate, state = blind_gate(seed=seed), questions(500, seed, wrong=0.01).repeat(20, axis=0)
+        state[:, 0] = (state[:, 0] + np.tile(np.arange(20), 500)) % 1000
+        assert "alarm" not in gate.run(state, 4).reason
+
+
+def test_a_solver_that_is_down_is_no_evidence_against_the_model():
+    gate = blind_gate()
+    gate.solver.solve = lambda *question: 1 / 0
+    with pytest.warns(UserWarning, match="solver failed"):
+        result = gate.run(questions(200, 0), 4)
+    assert np.array_equal(result.failed, result.deferred) and result.deferred.mean() < 0.35
+    assert not gate.spot_checks.failed and not gate.spot_checks.alarms

@@ -102,6 +102,7 @@ def test_training_data_is_refused_however_it_is_cut(tmp_path):
         (hnwm.load("balls"), train.cases(64)),
         (hnwm.load("euler"), hnwm.simulate(hnwm.Euler(), 200)),
         (hnwm.load(tmp_path / "model"), hnwm.Trajectories(train.states[:, 20:].astype(float), 0.01, train.params)),
+        (hnwm.load(tmp_path / "model"), hnwm.Trajectories(train.states[:, 3:9], 0.01, train.params)),
         (hnwm.load(tmp_path / "model"), hnwm.Trajectories(mixed, 0.01, mixed_params)),
     ]:
         with pytest.raises(ValueError, match="trained on the calibration data"):
@@ -243,3 +244,36 @@ def test_verdicts_and_bounds_are_the_same_at_any_scale():
     for size in (1e-30, 1e-22, 1e30):
         other_reason, other_bound = run(size)
         assert np.array_equal(other_reason, reason) and np.allclose(other_bound, bound, rtol=0.01)
+
+
+@pytest.mark.parametrize("digits", [8, 2])
+@pytest.mark.parametrize("step", [lambda u: u + 0.05 * u * (1 - u), lambda u: 0.95 * u])
+def test_frames_that_match_by_chance_are_not_taken_for_training_data(step, digits):
+    system = hnwm.from_step(
+        step, lambda rng: rng.uniform(0.05, 0.5, 1 if digits == 8 else 2) * (1 if digits == 8 else 2)
+    )
+
+    def data(split, seed=0):
+        return hnwm.Trajectories(hnwm.simulate(system, 300, split, seed, progress=False).states.round(digits))
+
+    model = hnwm.fit(data("train"), steps=40, horizons=[4, 8], progress=False)
+    for seed in range(3):
+        hnwm.Gate(model).calibrate(data("val", seed), keep=0.8, horizons=[8])
+    with pytest.raises(ValueError, match="trained on"):
+        hnwm.Gate(model).calibrate(data("train"), keep=0.8, horizons=[8])
+
+
+def test_batches_from_the_same_trajectories_are_refused(val):
+    with pytest.raises(ValueError, match="not independent"):
+        hnwm.Gate(hnwm.load("balls")).calibrate([val[:10].cases(8, seed) for seed in range(9)], tolerance=0.1)
+
+
+def test_actions_unlike_the_calibrations_are_deferred():
+    class Weak:
+        def advance(self, state, horizon, params=None, actions=None):
+            return hnwm.Pendulum().advance(state, horizon, params, 0.99 * actions)
+
+    val, test = (hnwm.simulate(hnwm.Pendulum(), 300, split, frames=17) for split in ("val", "test"))
+    gate, cases = hnwm.Gate(Weak()).calibrate(val, tolerance=0.1, horizons=[8]), test.cases(8)
+    assert gate.run(cases.state, 8, cases.params).deferred.mean() < 0.15
+    assert set(gate.run(cases.state, 8, actions=np.full((300, 8, 1), 2.0)).reason) == {"params"}

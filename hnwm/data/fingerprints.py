@@ -47,7 +47,7 @@ def uniform_from(hashes: Array, salt: Array) -> Array:
     return (hashes >> np.uint64(11)) / 2.0**53
 
 # %% ../../nbs/04_data/10_fingerprints.ipynb #c8
-MOST_TRAJECTORIES = 8192  # fingerprinted for one model, which keeps them under 200 kB
+MOST_TRAJECTORIES, _MOST_FRAMES = 8192, 24_576  # fingerprinted for one model, which keeps them under 200 kB
 _BYTES_AT_ONCE = 1e8
 
 
@@ -77,5 +77,9 @@ def training_fingerprints(data: Trajectories) -> Array:
         half = MOST_TRAJECTORIES // 2
         rows = np.concatenate([rows[:half], np.linspace(half, len(data) - 1, half).astype(int)])
     last = data.lengths[rows, None] - 1
-    times = (last * [0, 0.5, 1]).astype(int) if isinstance(data.states, np.ndarray) else np.minimum([0, 1], last)
+    times = np.minimum([0, 1], last)
+    if isinstance(data.states, np.ndarray):
+        each = min(_MOST_FRAMES // len(rows) - 1, int(last.max()))
+        fractions = (np.arange(each) + np.random.default_rng(0).random((len(rows), 1))) / max(each, 1)
+        times = np.hstack([0 * last, 1 + (last * fractions).astype(int)])
     return distinctive(frame_prints(data, rows, times))

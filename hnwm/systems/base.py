@@ -45,6 +45,7 @@ class System:
     scalings: Sequence[Scaling] = ()
     controls: Mapping[str, tuple[float, float]] = {}  # actions and their bounds; `step` finds them among the parameters
     dtype: type = np.float64
+    approximate: bool = False  # a rough stand-in for the true physics; a gate claims no error bound for its answers
     cheap: bool = False  # safe to call from threads, and quicker to run again than to store
 
     def start(self, rng: np.random.Generator, split: str) -> Any:

@@ -24,7 +24,7 @@ from .limits import Limits, draw_stages, kept_thresholds, promised_thresholds, t
 from .novelty import SIZES, Clusters, Features
 from .reference import Reference, is_approximate
 from .stages import DISTANCE, MIDDLE, Clock, Recogniser, held_out_signs
-from .survey import OWN, Survey
+from .survey import OWN, Survey, settings
 from .thresholds import Rule
 
 # %% ../../nbs/07_gate/07_calibration.ipynb #c5
@@ -206,11 +206,13 @@ class Calibration:
             tie_breaks = uniform_from(fingerprints(state, params), np.full(len(state), horizon))
         readings = evidence.trust.estimate, evidence.trust.score
         reason, stage, bound = self.screen(horizon, evidence.measures, *readings, examiner.check_ranges, tie_breaks)
-        for name, (low, high) in self.params.items() if examiner.check_ranges else ():
-            if name in params:
-                reason[(params[name] < low) | (params[name] > high)] = Reason.PARAMS
-            elif examiner.spec is None:  # it was left out, and no default is known
-                reason[:] = Reason.PARAMS
+        if examiner.check_ranges:
+            given = settings(params)
+            for name in given.keys() & self.params.keys():
+                low, high = self.params[name]
+                reason[(given[name] < low) | (given[name] > high)] = Reason.PARAMS
+            if examiner.spec is None and self.reference and self.reference.params.keys() - params.keys():
+                reason[:] = Reason.PARAMS  # one was left out, and no default is known
         reason = np.maximum(reason, evidence.reason)
         return replace(evidence, reason=reason), stage, np.where(reason, inf, bound)
 

@@ -112,9 +112,9 @@ class Gate:
         if list(map(id, parts)) != list(map(id, self._parts)):
             if len(examiners := self._examiners()) != len(calibrations):
                 raise ValueError(f"there are {len(examiners)} models but {len(calibrations)} calibrations")
-            audits = {tier.calibration: tier.audits for tier in self._tiers}  # they last as long as their calibration
+            audits = {tier.calibration: tier.audit for tier in self._tiers}  # they last as long as their calibration
             pairs = zip(examiners, calibrations, strict=True)
-            self._tiers, self._parts = [Tier(examiner, one, audits.get(one, {})) for examiner, one in pairs], parts
+            self._tiers, self._parts = [Tier(examiner, one, audits.get(one, Audit())) for examiner, one in pairs], parts
         return self._tiers
 
     def survey(self, rule: Rule) -> Survey:
@@ -212,9 +212,9 @@ class Gate:
         return {horizon: one.factors[MIDDLE] for horizon, one in limits.items()}
 
     @property
-    def audits(self) -> dict[int, Audit]:
-        "For each horizon, what the first model's spot checks have found."
-        return self.tiers()[0].audits
+    def spot_checks(self) -> Audit:
+        "What the first model's spot checks have found."
+        return self.tiers()[0].audit
 
     def save(self, path: PathLike) -> None:
         "Write the models, the calibration and what the spot checks have found to one file, for `load_gate`."
@@ -229,8 +229,7 @@ class Gate:
             (own, record), (calibration_arrays, calibration) = model.pack(), tier.calibration.pack()
             own |= {f"gate/{name}": array for name, array in calibration_arrays.items()}
             arrays |= {f"tier{index}/" * bool(index) + name: array for name, array in own.items()}
-            audits = {horizon: audit.record() for horizon, audit in list(tier.audits.items())}
-            records.append(record | {"gate": {"calibration": calibration, "audits": audits}})
+            records.append(record | {"gate": {"calibration": calibration, "checks": tier.audit.record()}})
         first, *later = records
         first["gate"] |= {"check_ranges": self.check_ranges, "audit": self.audit, "seed": self.seed, "later": later}
         store(path, "gate", arrays, first)

@@ -46,7 +46,7 @@ class Limits:
 # %% ../../nbs/07_gate/06_limits.ipynb #c7
 _FAMILIAR_SHARE = 0.97
 _LEAST_TO_SPARE = 100  # cases; with fewer, none can be spared
-_WELL_BEYOND = 1.25
+_NEARLY_ALL, _WELL_BEYOND = 0.995, 1.4
 
 
 def draw_stages(rows: Array, signs: Array, known_signs: Array, ages: Array, sensitive: bool) -> Limits:
@@ -59,7 +59,7 @@ def draw_stages(rows: Array, signs: Array, known_signs: Array, ages: Array, sens
     distances, stage = [], limits.stage(signs)
     for here in STAGES:
         seen = signs[stage == here, DISTANCE]
-        limit = _WELL_BEYOND * np.concatenate([seen, known_signs[:, DISTANCE]]).max()
+        limit = _WELL_BEYOND * np.quantile(np.concatenate([seen, known_signs[:, DISTANCE]]), _NEARLY_ALL)
         if sensitive and len(seen) >= _LEAST_TO_SPARE:
             limit = np.nextafter(np.quantile(seen, _FAMILIAR_SHARE, method="higher"), inf)
         distances.append(float(limit) or inf)

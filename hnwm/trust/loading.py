@@ -35,7 +35,7 @@ def unpack_gate(
     model, calibration = (models, calibrations) if len(records) > 1 else (models[0], calibrations[0])
     gate = Gate(model, solver, calibrations[0].score, calibration=calibration, **settings)
     for tier, one in zip(gate.tiers(), records, strict=True):
-        tier.audits |= {int(horizon): Audit(**audit) for horizon, audit in one["gate"]["audits"].items()}
+        tier.audit = Audit.from_record(one["gate"]["checks"])
     return gate
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from ..core import Array, Columns, take
 from ..data.fingerprints import fingerprints
 from ..metrics import rmse
-from .audit import ANSWER, CHECK, Audit
+from .audit import ANSWER, CHECK, FAILED, PASSED, UNSOLVED, Audit
 from .calibration import Calibration
 from .examiner import Examiner
 from .fallback import REASONS, Reason, Result
@@ -41,7 +41,7 @@ class Answers:
         return np.flatnonzero((self.reason != Reason.NONE) & ~self.solved)
 
     def question(self, rows: Array) -> tuple[Array, int, Columns]:
-        if len(rows) == len(self.state):
+        if np.array_equal(rows, np.arange(len(self.state))):  # no need to copy
             return self.state, self.horizon, self.params
         return self.state[rows], self.horizon, take(self.params, rows)
 
@@ -56,10 +56,10 @@ class Answers:
         self.errors.update(zip(rows[failed].tolist(), messages[failed], strict=True))
 
     def check(self, rows: Array) -> Array:
-        "Solve these cases, and return the error that each prediction had. It is infinite where the solver failed."
+        "Solve these cases, and return the error that each prediction had. It is NaN where the solver failed."
         prediction = self.later[rows]
         self.solve(rows)
-        return np.nan_to_num(rmse(prediction, self.later[rows]), nan=inf, posinf=inf)
+        return rmse(prediction, self.later[rows])
 
     def result(self, exact_solver: bool) -> Result:
         deferred, errors = self.reason != Reason.NONE, dict(sorted(self.errors.items()))
@@ -72,8 +72,8 @@ class Answers:
 class Tier:
     "One model of a gate. Making it checks the model and the solver against the calibration."
 
-    def __init__(self, examiner: Examiner, calibration: Calibration, audits: dict[int, Audit]) -> None:
-        self.examiner, self.calibration, self.audits = examiner, calibration, audits
+    def __init__(self, examiner: Examiner, calibration: Calibration, audit: Audit) -> None:
+        self.examiner, self.calibration, self.audit = examiner, calibration, audit
         self.solver_error = calibration.check(examiner)
         self.has_truth = can_judge(self.solver_error, calibration.rule.tolerance)
 
@@ -88,18 +88,19 @@ class Tier:
 
     def _spot_check(self, answers: Answers, rows: Array, stage: Array, seed: int) -> None:
         rule, horizon = self.calibration.rule, answers.horizon
-        if not (self.has_truth or horizon in self.audits):
-            return
-        audit = self.audits.get(horizon) or self.audits.setdefault(horizon, Audit())
 
         def solve(some: Array) -> tuple[Array, Array]:
             error = answers.check(rows[some])
+            outcomes = np.where(np.isnan(error), UNSOLVED, np.where(error > rule.tolerance, FAILED, PASSED))
             with np.errstate(divide="ignore", invalid="ignore"):
-                return error > rule.tolerance, np.nan_to_num(error / answers.bound[rows[some]], posinf=inf)
+                return outcomes, np.nan_to_num(error / answers.bound[rows[some]], posinf=inf)
 
         if self.has_truth:
             state, _, params = answers.question(rows)
-            actions, alarmed = audit.review(fingerprints(state, params), stage, solve, rule.risk, seed)
+            prints = fingerprints(state, params)
+            shuffled = np.argsort(prints, kind="stable")
+            rows, stage = rows[shuffled], stage[shuffled]
+            actions, alarmed = self.audit.review(horizon, prints[shuffled], stage, solve, rule.risk, seed)
             answers.reason[rows[actions != ANSWER]] = Reason.ALARM
             answers.reason[rows[actions == CHECK]] = Reason.AUDIT
             if alarmed.any():
@@ -108,19 +109,22 @@ class Tier:
                     "until it holds again; calibrate on questions like these, or use hnwm.learn",
                     stacklevel=6,
                 )
-        else:  # an alarm stands until there is new evidence
-            answers.reason[rows[np.array(audit.closed)[stage]]] = Reason.ALARM
-        if audit.widening > 1:
-            answers.bound[rows] = inf if audit.widening == inf else answers.bound[rows] * audit.widening
+        if (watch := self.audit.watches.get(horizon)) is None:
+            return
+        if not self.has_truth:  # an alarm stands until there is new evidence
+            answers.reason[rows[np.array(watch.closed)[stage]]] = Reason.ALARM
+        if watch.widening > 1:
+            answers.bound[rows] = inf if watch.widening == inf else answers.bound[rows] * watch.widening
 
     def findings(self) -> list[str]:
         "What its spot checks have found, a line at a time."
-        lines, audits = [], dict(self.audits)
-        if seen := sum(audit.seen for audit in audits.values()):
-            checked, failed = (sum(getattr(audit, name) for audit in audits.values()) for name in ("checked", "failed"))
-            lines.append(f"spot checks: {checked:,} of {seen:,} acceptable cases, {failed:,} over tolerance")
-        for horizon, audit in audits.items():
-            if closed := [name for name, is_closed in zip(STAGE_NAMES, audit.closed, strict=True) if is_closed]:
+        lines, audit = [], self.audit
+        if audit.seen:
+            lines.append(
+                f"spot checks: {audit.checked:,} of {audit.seen:,} acceptable cases, {audit.failed:,} over tolerance"
+            )
+        for horizon, watch in list(audit.watches.items()):
+            if closed := [name for name, is_closed in zip(STAGE_NAMES, watch.closed, strict=True) if is_closed]:
                 lines.append(f"ALARM at {horizon} steps: cases like {' and '.join(closed)} frames go to the solver")
         return lines
 
