@@ -28,3 +28,8 @@ class Heat(hnwm.System):
 class Fused(Heat):
     def __init__(self):
         super().__init__(fuse="fuse")
+
+
+class RoughHeat(Heat):
+    def step(self, state, params):
+        return super().step(state, {"nu": 0.8 * params["nu"]})

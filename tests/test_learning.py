@@ -1,8 +1,10 @@
 """Learning from deferrals widens what a gate accepts, and nothing else."""
 
 import pytest
+from physics import Heat, RoughHeat
 
 import hnwm
+from hnwm.cli import main
 from hnwm.metrics import rmse
 
 BALLS = hnwm.Balls()
@@ -67,3 +69,23 @@ def test_repeated_questions_count_once(gate, data):
     few = ask(gate, "ood_near", 100, 4)[0]
     with pytest.raises(ValueError, match="at least 138 new ones"):
         hnwm.learn(gate, [few] * 50, data[0], **QUICK)
+
+
+def test_a_guide_goes_through_the_command_line_a_gate_file_and_learning(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    guide, solver = ["--guide", "physics:RoughHeat"], ["--solver", "physics:Heat"]
+    train, _ = (hnwm.simulate(Heat(), 60, split, path=f"{split}.h5") for split in ("train", "val"))
+    assert main(["fit", "train.h5", "--steps", "30", "--horizon", "4", "--out", "model", *guide]) == 0
+    assert main(["calibrate", "model", "val.h5", "--keep", "0.5", "--horizons", "4", "--out", "gate", *solver]) == 2
+    assert (
+        main(["calibrate", "model", "val.h5", "--keep", "0.5", "--horizons", "4", "--out", "gate", *solver, *guide])
+        == 0
+    )
+    assert main(["predict", "gate", "val.h5", "--horizon", "4", "--out", "later.npz", *solver, *guide]) == 0
+
+    gate, cases = hnwm.load_gate("gate", Heat(), guide=RoughHeat()), hnwm.simulate(Heat(), 200, "test").cases(4)
+    learned = hnwm.learn(gate, gate.run(cases.state, 4, cases.params), train, steps=20, progress=False)
+    errors = [
+        rmse(one.advance(cases.state, 4, cases.params), cases.truth).mean() for one in (learned.model, RoughHeat())
+    ]
+    assert errors[0] < errors[1] and 0.3 < learned.run(cases.state, 4, cases.params).deferred.mean() < 0.7

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from steppers import Blind, Drift, Wrapped
 
 import hnwm
@@ -277,3 +278,14 @@ def test_actions_unlike_the_calibrations_are_deferred():
     gate, cases = hnwm.Gate(Weak()).calibrate(val, tolerance=0.1, horizons=[8]), test.cases(8)
     assert gate.run(cases.state, 8, cases.params).deferred.mean() < 0.15
     assert set(gate.run(cases.state, 8, actions=np.full((300, 8, 1), 2.0)).reason) == {"params"}
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_weights_changed_after_calibration_are_refused(val, cases, device, tmp_path):
+    model = hnwm.load("balls").to(device)
+    gate = hnwm.Gate(model).calibrate(val, tolerance=0.01, horizons=[64])
+    with torch.no_grad():
+        model.module().network.heads.change.weight.mul_(1.02)
+    for use in (lambda: gate.run(cases.state, 64, cases.params), lambda: gate.save(tmp_path / "gate")):
+        with pytest.raises(ValueError, match="not the model"):
+            use()

@@ -34,7 +34,9 @@ _SYSTEM = f"{', '.join(_SHIPPED)}, or package.module:Name"
 _FORCE: dict[str, dict[str, Any]] = {"--force": {"action": "store_true", "help": "replace the output if it exists"}}
 _SEED = {"--seed": {"type": int, "default": 0, "help": "default 0"}}
 _DEVICE = {"--device": {"help": "cpu or cuda; by default cuda where there is one"}}
-_MODEL = {"model": {"help": f"a model or gate file, or {', '.join(_SHIPPED)}"}}
+_MODELS = [*_SHIPPED, "oregonator-guided", "euler-guided"]
+_GUIDE = {"--guide": {"help": "a cheap System whose answers the model corrects, as package.module:name"}}
+_MODEL = {"model": {"help": f"a model or gate file, or {', '.join(_MODELS)}"}, **_GUIDE}
 _SOLVER = {"--solver": {"help": f"the system to fall back on: {_SYSTEM}"}}
 _HORIZONS = {"--horizons": {"type": int, "nargs": "+", "metavar": "H", "help": "by default, what the data allows"}}
 _DATA: dict[str, dict[str, Any]] = {
@@ -78,14 +80,14 @@ COMMANDS: dict[str, tuple[str, str, dict[str, Any]]] = {  # name -> summary, exa
         **_out("the file to write"),
         "--split": {"default": "train", "help": "train (default), val, test, ood_near or ood_far"},
         "--frames": {"type": int, "help": "length of each, if not the system's own"}, **_SEED, **_FORCE}),
-    "inspect": ("describe a data, model or gate file", 'inspect KS.mat --key uu --axes "x time"', _DATA),
+    "inspect": ("describe a data, model or gate file", 'inspect KS.mat --key uu --axes "x time"', _DATA | _GUIDE),
     "fit": ("train a surrogate; run it again to resume", "fit train.h5 --minutes 10 --out model.safetensors", {
         **_DATA, **_out("the model file to write"),
         "--val": {"type": Path, "help": "validation data; by default held back"},
         "--minutes": {"type": float, "help": "budget in time (default 5)"},
         "--steps": {"type": int, "help": "or in steps, which repeats exactly"},
         "--horizon": {"type": int, "help": "the longest leap; by default up to 64"},
-        "--batch": {"type": int, "help": "cases in a step"}, **_SEED, **_DEVICE, **_FORCE}),
+        "--batch": {"type": int, "help": "cases in a step"}, **_GUIDE, **_SEED, **_DEVICE, **_FORCE}),
     "evaluate": ("write a report on a model's error and trust", "evaluate model.safetensors test.h5 --out report", {
         **_MODEL, **_DATA, **_out("folder for the report"), **_HORIZONS, **_FORCE}),
     "calibrate": ("make a gate from a model", "calibrate euler val.h5 --tolerance 0.1 --out gate.safetensors", {
@@ -98,7 +100,7 @@ COMMANDS: dict[str, tuple[str, str, dict[str, Any]]] = {  # name -> summary, exa
         "--horizon": {"type": int, "required": True, "help": "steps ahead"},
         "--frame": {"type": int, "default": -1, "help": "where to start; by default the last"}, **_SOLVER, **_FORCE}),
     "retrain": ("make a shipped model again from nothing", "retrain balls", {
-        "system": {"choices": _SHIPPED}, **_out("default SYSTEM.safetensors", required=False), **_DEVICE, **_FORCE}),
+        "system": {"choices": _MODELS}, **_out("default SYSTEM.safetensors", required=False), **_DEVICE, **_FORCE}),
     "reproduce": ("rebuild the tables and figures; run it again to resume", "reproduce trust --system euler", {
         "names": {"nargs": "*", "metavar": "TABLE", "help": "by default all"},
         "--system": {"help": "by default all"},

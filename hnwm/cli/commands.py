@@ -26,7 +26,7 @@ from ..experiments.bench.run import bench as run_bench
 from ..experiments.reproduce import reproduce as run_studies
 from ..experiments.tables import write_table
 from ..models.surrogate import model_file, unpack
-from ..training.shipped import SHIPPED, system_named
+from ..training.shipped import GUIDED, SHIPPED, system_named
 from ..training.shipped import retrain as run_retrain
 from ..trust.loading import unpack_gate
 
@@ -71,11 +71,15 @@ def _data_for(model: hnwm.Surrogate, args: Namespace) -> Trajectories:
     return data
 
 
-def _gate_or_model(name: str, solver: str | None = None) -> tuple[hnwm.Surrogate, hnwm.Gate | None]:
+def _system(args: Namespace, flag: str) -> hnwm.System | None:
+    return system_named(name) if (name := vars(args).get(flag)) else None
+
+
+def _gate_or_model(name: str, args: Namespace) -> tuple[hnwm.Surrogate, hnwm.Gate | None]:
     arrays, record = restore(model_file(name), "model", "gate", "checkpoint")
     if "gate" not in record:
-        return unpack(arrays, record), None
-    gate = unpack_gate(arrays, record, system_named(solver) if solver else None)
+        return unpack(arrays, record, guide=_system(args, "guide")), None
+    gate = unpack_gate(arrays, record, _system(args, "solver"), guide=_system(args, "guide"))
     return cast(hnwm.Surrogate, gate.tiers()[0].examiner.model), gate
 
 # %% ../../nbs/11_internals/16_commands.ipynb #c7
@@ -85,8 +89,8 @@ def simulate(args: Namespace) -> None:
 
 
 def inspect(args: Namespace) -> None:
-    if str(args.data) in SHIPPED or args.data.suffix in (".safetensors", ".checkpoint"):
-        print(*filter(None, _gate_or_model(str(args.data))), sep="\n")
+    if str(args.data) in SHIPPED | GUIDED or args.data.suffix in (".safetensors", ".checkpoint"):
+        print(*filter(None, _gate_or_model(str(args.data), args)), sep="\n")
         return
     data = _data(args)
     rows = np.unique(np.linspace(0, len(data) - 1, 8).astype(int))
@@ -108,7 +112,7 @@ def fit(args: Namespace) -> None:
     out, train, val = _fresh(args.out, args), _data(args), _data(args, args.val) if args.val else None
     settings = {name: getattr(args, name) for name in ("minutes", "steps", "seed", "batch", "device")}
     settings["horizons"] = None if args.horizon is None else range(1, args.horizon + 1)
-    _keep(hnwm.fit(train, val, checkpoint=f"{out}.checkpoint", **settings), out)
+    _keep(hnwm.fit(train, val, guide=_system(args, "guide"), checkpoint=f"{out}.checkpoint", **settings), out)
 
 
 def retrain(args: Namespace) -> None:
@@ -119,20 +123,20 @@ def retrain(args: Namespace) -> None:
 def evaluate(args: Namespace) -> None:
     for name in REPORT_FILES:
         _fresh(args.out / name, args)
-    data = _data_for(model := hnwm.load(args.model), args)
+    data = _data_for(model := hnwm.load(args.model, guide=_system(args, "guide")), args)
     print(write_report(model, data, run_evaluation(model, data, args.horizons), args.out))
     print(f"the report is {args.out / REPORT_FILES[0]}")
 
 
 def calibrate(args: Namespace) -> None:
-    out, model = _fresh(args.out, args), hnwm.load(args.model)
-    gate, val = hnwm.Gate(model, args.solver and system_named(args.solver)), _data_for(model, args)
+    out, model = _fresh(args.out, args), hnwm.load(args.model, guide=_system(args, "guide"))
+    gate, val = hnwm.Gate(model, _system(args, "solver")), _data_for(model, args)
     gate.calibrate(val, args.keep, tolerance=args.tolerance, risk=args.risk, horizons=args.horizons).save(out)
     print(gate, f"saved to {out}", sep="\n")
 
 
 def predict(args: Namespace) -> None:
-    out, (model, gate) = _fresh(args.out, args), _gate_or_model(args.model, args.solver)
+    out, (model, gate) = _fresh(args.out, args), _gate_or_model(args.model, args)
     data = _data_for(model, args)
     if not -data.lengths.min() <= args.frame < data.lengths.min():
         raise ValueError(

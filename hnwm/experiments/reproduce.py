@@ -74,6 +74,8 @@ JOBS = [
     *(replace(job, settings=(("members", "3"),)) for job in _each("training", trust="rivals")),
     *(Job("reach", "reach", "training", system) for system in ("oregonator", "balls")),
     *_each("timing", speed="speed"),
+    Job("gated", "gated", "timing", "oregonator", (("tolerance", "0.03"),)),
+    Job("gated", "gated", "timing", "euler", (("tolerance", "0.05"),)),
     Job("burgers", "burgers", "outside data", "burgers"),
 ]  # fmt: skip
 

@@ -164,6 +164,12 @@ class Surrogate:
     def compiled(self) -> bool:
         return self.device is None and not self.network.custom_backbone
 
+    def revision(self) -> int:
+        # A number that changes when the weights do, by which a gate notices.
+        if fast_path := self._current_fast_path():
+            return fast_path.watch._checksum
+        return hash(tuple((tensor.data_ptr(), tensor._version) for tensor in self.network.parameters()))
+
     def _current_fast_path(self) -> FastPath | None:
         "The fast path for the weights as they are now, if they allow one."
         fast_path = vars(self).get("_fast_path")

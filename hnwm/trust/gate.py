@@ -102,14 +102,14 @@ class Gate:
         return [first, *later]
 
     def tiers(self) -> list[Tier]:
-        # If any part has been replaced since the last call, the parts are checked against each other again.
+        # If any part has been replaced or changed since the last call, the parts are checked against each other again.
         if not self.calibration:
             raise ValueError(
                 "the gate is not calibrated; call gate.calibrate(val, keep=0.75), or with tolerance=, first"
             )
         calibrations = _listed(self.calibration)
         parts = [*_listed(self.model), *calibrations, self.solver, self.score, self.check_ranges, self.executor]
-        if list(map(id, parts)) != list(map(id, self._parts)):
+        if list(map(id, parts)) != list(map(id, self._parts)) or any(tier.stale for tier in self._tiers):
             if len(examiners := self._examiners()) != len(calibrations):
                 raise ValueError(f"there are {len(examiners)} models but {len(calibrations)} calibrations")
             audits = {tier.calibration: tier.audit for tier in self._tiers}  # they last as long as their calibration

@@ -35,8 +35,9 @@ def refuse_seen(prints: Array, seen: Array | None, numbers: int) -> None:
     among_themselves = 2 * (distinct - len(own) + (numbers < _FEW_NUMBERS))
     expected = among_themselves * len(seen) / distinct  # matches by chance
     plausible = min(2 * expected + 4 * expected**0.5 + 2, len(own) / 2) if expected else 0
-    if np.isin(own, seen).sum() > plausible:
-        count = np.isin(prints, seen).any(axis=1).sum()
+    count = np.isin(prints, seen).any(axis=1).sum()
+    merged = numbers < _FEW_NUMBERS and count <= len(prints) / 4  # runs that meet by chance stay together
+    if np.isin(own, seen).sum() > plausible and not merged:
         raise ValueError(
             f"the model was trained on the calibration data ({count} of {len(prints)} trajectories checked), which "
             "would void the calibration; use other data, such as simulate(system, count, split='val'), or a part "

@@ -22,14 +22,18 @@ def _under(arrays: dict[str, Array], folder: str) -> dict[str, Array]:
 
 
 def unpack_gate(
-    arrays: dict[str, Array], record: dict[str, Any], solver: Stepper | None, network: Backbone | None = None
-) -> Gate:
-    "The gate that the contents of a gate file describe."
+    arrays: dict[str, Array], record: dict[str, Any], solver: Stepper | None, network: Backbone | None = None,
+    guide: Stepper | None = None,
+) -> Gate:  # fmt: skip
+    "The gate that the contents of a gate file describe. With tiers, `network` and `guide` go to those that need them."
     records = [record, *record["gate"]["later"]]
     models, calibrations = [], []
     for index, one in enumerate(records):
         own = _under(arrays, f"tier{index}/") if index else arrays
-        models.append(unpack(own, one, network if one["backbone"] or len(records) == 1 else None))
+        alone, own_guide = len(records) == 1, "settings" not in one.get("guide", {"settings": None})
+        models.append(
+            unpack(own, one, network if alone or one["backbone"] else None, guide if alone or own_guide else None)
+        )
         calibrations.append(Calibration.unpack(_under(own, "gate/"), one["gate"]["calibration"]))
     settings = {name: record["gate"][name] for name in ("check_ranges", "audit", "seed")}
     model, calibration = (models, calibrations) if len(records) > 1 else (models[0], calibrations[0])
@@ -39,6 +43,8 @@ def unpack_gate(
     return gate
 
 
-def load_gate(path: PathLike, solver: Stepper | None = None, network: Backbone | None = None) -> Gate:
-    "The gate that `Gate.save` wrote, falling back on `solver`. `network` is as it was in `fit`."
-    return unpack_gate(*restore(path, "gate"), solver, network)
+def load_gate(
+    path: PathLike, solver: Stepper | None = None, network: Backbone | None = None, guide: Stepper | None = None
+) -> Gate:
+    "The gate that `Gate.save` wrote, falling back on `solver`. Your own `network` or `guide` is as it was in `fit`."
+    return unpack_gate(*restore(path, "gate"), solver, network, guide)

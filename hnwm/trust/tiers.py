@@ -74,8 +74,14 @@ class Tier:
 
     def __init__(self, examiner: Examiner, calibration: Calibration, audit: Audit) -> None:
         self.examiner, self.calibration, self.audit = examiner, calibration, audit
+        self.revision = examiner.revised.revision() if examiner.revised else None
         self.solver_error = calibration.check(examiner)
         self.has_truth = can_judge(self.solver_error, calibration.rule.tolerance)
+
+    @property
+    def stale(self) -> bool:
+        "Whether the model's weights have changed since it was checked."
+        return self.examiner.revised is not None and self.examiner.revised.revision() != self.revision
 
     def judge(self, answers: Answers, rows: Array, audit: bool, seed: int) -> None:
         "Give these cases this tier's predictions and verdicts."
