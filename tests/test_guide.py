@@ -247,7 +247,7 @@ def test_a_case_faster_than_any_in_training_gets_a_guess_for_each_part_of_its_le
         model.module()(state, 64, guess=model.guide(state, 64, {}))
 
 
-@pytest.mark.parametrize("name, most_rmse", [("euler-guided", 0.035)])
+@pytest.mark.parametrize("name, most_rmse", [("euler-guided", 0.035), ("oregonator-guided", 0.02)])
 def test_a_shipped_model_is_accurate_and_knows_its_error(name, most_rmse):
     model, cases = hnwm.load(name), hnwm.simulate(GUIDED[name].system(), 24, "test", 7, progress=False).cases(64)
     trust = hnwm.probe(model, cases.state, 64, cases.params)

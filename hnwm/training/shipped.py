@@ -64,6 +64,15 @@ SHIPPED = {
 _LEAP = 64  # the longest; with this many more frames, a leap can start from a system's last frame
 
 GUIDED = {
+    "oregonator-guided": Plan(
+        Oregonator, 1200,
+        Recipe(
+            architecture=Architecture((32, 48, 64, 64), (0, 1, 1, 2), (1, 1, 1), patch=8, second=1, magnify=True),
+            steps=19_000, batch=4, learning_rate=0.002, weight_decay=0.05, physical=True, memory=4e9, reuse=64,
+            reach=0.0, bfloat16=True,
+        ),
+        guide=Oregonator(128, substeps=1), frames=Oregonator.frames + _LEAP,
+    ),
     "euler-guided": Plan(
         Euler, 1500,
         Recipe(
