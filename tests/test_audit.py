@@ -48,7 +48,7 @@ def test_the_guarantee_holds_on_average_for_any_pattern_of_mistakes(pieces):
     rates, lengths = zip(*pieces, strict=True)
     is_wrong = np.random.default_rng(0).random(sum(lengths)) < np.repeat(rates, lengths)
     answered = np.array([audit_stream(is_wrong, seed=seed) == ANSWER for seed in range(200)])
-    assert (answered & is_wrong).sum(axis=1).mean() <= (13 + 0.05 * answered.sum(axis=1).mean()) / 1.16
+    assert (answered & is_wrong).sum(axis=1).mean() <= (11 + 0.05 * answered.sum(axis=1).mean()) / 1.16
 
 
 @pytest.mark.parametrize("batch", [1, 7, 600])

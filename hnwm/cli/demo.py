@@ -17,7 +17,7 @@ from ..data.trajectories import Cases
 from ..evaluation import picture
 from ..metrics import rmse
 from ..models.surrogate import load
-from ..training.shipped import system_named
+from ..training.shipped import GUIDED, system_named
 from ..trust.gate import Gate
 
 # %% ../../nbs/01_start/02_demo.ipynb #c5
@@ -54,4 +54,7 @@ def demo(name: str, seed: int = 0, count: int = 48) -> tuple[str, Figure]:
         row("Mode 2", f"{second:.4f}", mode2),
         f"  deferring {share:.0%} cut the error {1 - second / first:.0%}; as many at random would cut {share:.0%}",
     ]
+    if f"{name}-guided" in GUIDED:
+        guided, seconds = _timed(load(f"{name}-guided").advance, cases)
+        lines.insert(4, row("guided", f"{rmse(guided, cases.truth).mean():.4f}", seconds))
     return "\n".join(lines), picture(model, system, cases, name)

@@ -23,7 +23,7 @@ from .thresholds import COVERAGE, bound_factor
 
 # %% ../../nbs/07_gate/04_spot_checks.ipynb #c9
 _ODDS = 4.0  # of a check, against the balance
-_OPENING_BALANCE = 13.0
+_OPENING_BALANCE = 11.0
 _LOSS = 0.29  # share of the balance that a failed check costs
 _LEAST_CHECKED = 0.2  # as a share of the risk: one case in a hundred, for a risk of 5%
 _FOLLOW_UPS = 4
