@@ -20,13 +20,13 @@ from .core.extras import optional
 from .core.steppers import checked_advance
 from .data.simulation import draw_starts, simulate
 from .data.trajectories import Trajectories
-from .experiments.shared import evaluation_splits, subject, timed
+from .experiments.shared import evaluation_splits, timed
 from .metrics import rmse
-from .models.surrogate import Surrogate
+from .models.surrogate import Surrogate, load
 from .plots import five_panels, row_of_panels
 from .rl.rollouts import WorldModel, rollout
 from .systems.base import System
-from .training.shipped import SHIPPED
+from .training.shipped import GUIDED, SHIPPED
 from .trust.probe import probe
 
 ui = optional("ipywidgets", "notebooks")
@@ -171,7 +171,7 @@ class _Shipped(Viewer):
     def __init__(self, make: Callable[[Surrogate, System], Viewer]) -> None:
         self.make = make
         self.viewers: dict[str, Viewer] = {}
-        self.choice = ui.Dropdown(options=list(SHIPPED), description="system")
+        self.choice = ui.Dropdown(options=[*SHIPPED, *GUIDED], description="system")
         self.box = ui.VBox()
         self._show()
         self.choice.observe(self._show, "value")
@@ -179,8 +179,7 @@ class _Shipped(Viewer):
     def _show(self, _: Any = None) -> None:
         name = self.choice.value
         if name not in self.viewers:
-            system, model = subject(name)
-            self.viewers[name] = self.make(model, system)
+            self.viewers[name] = self.make(load(name), (SHIPPED | GUIDED)[name].system())
         viewer = self.viewers[name]
         self.controls = viewer.controls
         self.image = viewer.image

@@ -45,3 +45,11 @@ def test_an_interrupted_run_resumes(version, tmp_path):
         history = hnwm.fit(data, steps=40, **settings).history
         assert [row["seconds"] for row in history[:15]] == [row["seconds"] for row in earlier]
         assert history[-1]["step"] == 40 and history[-1]["loss"] < earlier[0]["loss"]
+
+
+def test_a_gate_carries_on_with_its_spot_checks():
+    gate = hnwm.load_gate(STORED / "gate-3.safetensors", hnwm.Euler(16))
+    assert gate.spot_checks.seen > 0
+    result = gate.run(hnwm.read(STORED / "data-2.h5").states[:, 0], 8)
+    for name, expected in np.load(STORED / "answers-3.npz").items():
+        np.testing.assert_allclose(getattr(result, name), expected, rtol=1e-3, atol=1e-4)
