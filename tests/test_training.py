@@ -114,7 +114,7 @@ def test_a_model_keeps_the_fingerprints_of_all_its_training_data(tmp_path):
     model = hnwm.fit(data, steps=2, checkpoint=tmp_path / "run")
     model.save(tmp_path / "model")
     for again in model.to("cpu"), model.resized((16,)), hnwm.load(tmp_path / "run"), hnwm.load(tmp_path / "model"):
-        assert np.array_equal(again.fingerprints, training_fingerprints(data)) and len(again.fingerprints) == 3 * 12
+        assert np.array_equal(again.fingerprints, training_fingerprints(data)) and len(again.fingerprints) == 12 * 12
 
 
 def test_a_parameter_gets_a_log_scale_only_if_it_was_drawn_on_one(tmp_path):
