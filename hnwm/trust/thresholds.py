@@ -126,13 +126,13 @@ def kept_threshold(keep: float, score: Array) -> tuple[float, float]:
 _LEAST_COVERAGE, _CHANCE_OF_LESS = 0.86, 0.03
 
 
-def bound_factor(estimate: Array, error: Array, trajectory: Array | None = None) -> float:
-    "The factor by which an estimate bounds the error for `COVERAGE` of cases like these."
+def bound_factor(estimate: Array, error: Array, trajectory: Array | None = None, margin: bool = True) -> float:
+    "The factor by which an estimate bounds the error for `COVERAGE` of cases like these. `margin` is the second raise."
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = np.sort(np.where(error == 0, 0, error / estimate))
     alike = 1 if trajectory is None else np.unique(trajectory, return_counts=True)[1].max(initial=1)
     rank = ceil(COVERAGE * (len(ratios) + alike) - 1e-9)
     if rank > len(ratios):
         return inf
-    safe_rank = 1 + ceil(bdtrik(1 - _CHANCE_OF_LESS, len(ratios), _LEAST_COVERAGE))
+    safe_rank = 1 + ceil(bdtrik(1 - _CHANCE_OF_LESS, len(ratios), _LEAST_COVERAGE)) if margin else rank
     return float(ratios[min(max(rank, safe_rank), len(ratios)) - 1])
