@@ -55,10 +55,18 @@ def draw_starts(system: System, split: str, seed: int, rows: Sequence[int]) -> t
 
 def roll_out(system: System, state: Array, params: Columns, times: Sequence[int] | Array) -> Array:
     "A batch of starts at each of these increasing times, as `(batch, time, channel, *space)`."
-    out: Array = np.empty((len(state), len(times), *state.shape[1:]), system.dtype)
+    whole = system.has("trajectory")
+    if whole:
+        steps = int(times[-1])
+        ((_, columns),) = split_actions([steps], params)
+        out = system.solve_whole(system.spec.check(state), times, system.spec.columns(columns, len(state), steps))
+    else:
+        out = np.empty((len(state), len(times), *state.shape[1:]), system.dtype)
     gaps = np.diff(times, prepend=0)
     for index, (gap, columns) in enumerate(split_actions(gaps, params)):
-        if gap:
+        if whole:
+            state = out[:, index]
+        elif gap:
             state = np.asarray(system.advance(state, gap, columns))
         fine = system.possible(state)
         if not fine.all():
@@ -82,7 +90,10 @@ class Regenerated(Frames):
         self.params = params
 
     def read(self, trajectory: int, times: Array) -> Array:
-        return roll_out(self.system, self.starts[[trajectory]], take(self.params, [trajectory]), times)[0]
+        start, params = self.starts[[trajectory]], take(self.params, [trajectory])
+        if self.system.has("trajectory"):  # an adaptive solver's frames depend a little on where it is told to stop
+            return roll_out(self.system, start, params, range(self.shape[1]))[0, times]
+        return roll_out(self.system, start, params, times)[0]
 
 # %% ../../nbs/04_data/02_simulation.ipynb #c9
 JOB_BYTES = 2e7  # the most that one job returns, unless a single trajectory is larger

@@ -28,8 +28,12 @@ def uniform(rng: np.random.Generator, *bands: tuple[float, float]) -> float:
     return rng.uniform(*bands[rng.integers(len(bands))])
 
 # %% ../../nbs/03_solvers/01_system.ipynb #c8
+def _gap(first: Array, second: Array) -> float:
+    return np.abs(first - second).max()
+
+
 class System:
-    "A simulator: write `start`, and `step` or `solve`."
+    "A simulator: write `start`, and `step`, `trajectory` or `solve`."
 
     dt: float = 1.0
     frames: int = 101  # length of a simulated trajectory
@@ -56,8 +60,46 @@ class System:
         "One state `(channel, *space)`, one `dt` later."
         raise NotImplementedError(f"{type(self).__name__} needs a method step(self, state, params), or solve")
 
+    def trajectory(self, state: Array, times: Array, params: dict[str, Any]) -> Array:
+        """One state `(channel, *space)` at each of `times`, from a single solve, as `(time, channel, *space)`.
+
+        `times` rises from 0 in the units of `dt`, like SciPy's `t_eval`, and may skip steps.
+        `params` has a number for each parameter, and for each control an array of its value during each step.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no method trajectory(self, state, times, params)")
+
+    def has(self, method: str) -> bool:
+        "Whether this system has its own `method`: `'step'`, `'trajectory'` or `'solve'`."
+        return getattr(type(self), method) is not getattr(System, method)
+
     def solve(self, state: Array, horizon: int, params: Columns) -> Array:
         "A checked batch, `horizon` steps later. `state` is a copy and may be overwritten."
+        if self.has("trajectory"):
+            return self.solve_whole(state, [horizon], params)[:, 0]
+        return self.solve_by_steps(state, horizon, params)
+
+    def solve_whole(self, state: Array, frames: Sequence[int] | Array, params: Columns) -> Array:
+        "A checked batch at these increasing frames, as `(batch, time, channel, *space)`, with one `trajectory` a case."
+        asked = np.union1d(0, frames)
+        out: Array = np.repeat(state[:, None].astype(self.dtype), len(asked), axis=1)
+        for case, start in enumerate(out[:, 0].copy() if asked[-1] else ()):
+            values: dict[str, Any] = {name: float(column[case]) for name, column in params.items() if name != ACTIONS}
+            if self.controls:
+                values |= zip(self.controls, params[ACTIONS][case, : asked[-1]].T, strict=True)
+            found = as_array(self.trajectory(start, asked * self.dt, values), "the result of trajectory")
+            square = found.ndim > 1 and found.shape[0] == found.shape[1]  # then only frame 0 shows which axis is time
+            if found.shape != out.shape[1:] or (
+                square and _gap(found[:, 0], out[case, 0]) < _gap(found[0], out[case, 0])
+            ):
+                raise ValueError(
+                    f"trajectory must return a state for each time, with time first: {out.shape[1:]}, got {found.shape}"
+                    "; with solve_ivp, return solution.y.T, which is too short if the solve gave up"
+                )
+            out[case, 1:] = found[1:]
+        return out[:, len(asked) - len(frames) :]
+
+    def solve_by_steps(self, state: Array, horizon: int, params: Columns) -> Array:
+        "What `solve` returns, by calling `step`."
         for case, now in enumerate(state):
             values = {name: float(column[case]) for name, column in params.items() if name != ACTIONS}
             for step in range(horizon):
@@ -108,9 +150,12 @@ class System:
 
 # %% ../../nbs/03_solvers/01_system.ipynb #c14
 class _FromStep(System):
-    def __init__(self, step: Callable[..., Array], start: Callable[..., Any], settings: dict[str, Any]) -> None:
-        self._step, self._start = step, start
+    def __init__(self, step: Any, start: Callable[..., Any], trajectory: Any, settings: dict[str, Any]) -> None:
+        self._step, self._start, self._trajectory = step, start, trajectory
         vars(self).update(settings)
+
+    def has(self, method: str) -> bool:
+        return {"step": self._step, "trajectory": self._trajectory}.get(method) is not None
 
     def start(self, rng: np.random.Generator, split: str) -> Any:
         if split.startswith("ood"):
@@ -120,9 +165,26 @@ class _FromStep(System):
     def step(self, state: Array, params: dict[str, float]) -> Array:
         return self._step(state, **params)
 
+    def trajectory(self, state: Array, times: Array, params: dict[str, Any]) -> Array:
+        return self._trajectory(state, times, **params)
 
-def from_step(step: Callable[..., Array], start: Callable[..., Any], **settings: Any) -> System:
-    "A system from `step(state, **params)` and `start(rng)`. `settings` are attributes of `System`, such as `dt`."
+
+def from_step(
+    step: Callable[..., Array] | None,
+    start: Callable[..., Any],
+    *,
+    trajectory: Callable[..., Array] | None = None,
+    **settings: Any,
+) -> System:
+    """A system from plain functions.
+
+    `step(state, **params)` gives one state a `dt` later. It may be `None` if there is a `trajectory`.
+    `start(rng)` draws one state, or a pair of a state and its parameters.
+    `trajectory(state, times, **params)` gives the state at each time from one solve, as `System.trajectory` does.
+    `settings` are attributes of `System`, such as `dt`.
+    """
+    if step is None and trajectory is None:
+        raise ValueError("a system needs step(state, **params), or trajectory=, a function of (state, times, **params)")
     if unknown := set(settings) - set(System.__annotations__):
         raise ValueError(f"unknown settings {sorted(unknown)}; choose from {list(System.__annotations__)}")
-    return _FromStep(step, start, settings)
+    return _FromStep(step, start, trajectory, settings)

@@ -75,6 +75,22 @@ def _other_routes(system: System, state: Array, params: Columns, horizon: int) -
         yield _scaled(system, scaling, state, horizon, params), OTHER_STEPS, f"scaling: {scaling} does not hold"
 
 
+def _trajectory_problems(system: System, state: Array, params: Columns, horizon: int) -> Iterator[str]:
+    "Compare each frame of a whole trajectory with stepping. Without `step` or `solve`, a step is a short trajectory."
+    one_step = system.solve_by_steps if system.has("step") and not system.has("solve") else system.solve
+    whole = system.solve_whole(state, range(horizon + 1), system.spec.columns(params, len(state), horizon))
+    stepped = [state]
+    for _ in range(horizon):
+        stepped.append(one_step(stepped[-1].copy(), 1, system.spec.columns(params, len(state), 1)))
+    gaps = np.array([rmse(whole[:, frame], stepped[frame]).mean() for frame in range(horizon + 1)])
+    gaps /= max(rmse(whole[:, frame], state).mean() for frame in range(horizon + 1))
+    if not gaps.max() <= SAME_ARITHMETIC:
+        yield (
+            f"trajectory: frame {gaps.argmax()} differs from stepping (off by {gaps.max():.0%} of the change); "
+            "its times are in the units of dt and start at 0, and the solver's tolerances may need tightening"
+        )
+
+
 def _motion_problems(system: System, state: Array, params: Columns, horizon: int) -> Iterator[str]:
     given = state.copy()
     later = np.array(system.advance(given, horizon, params))
@@ -94,6 +110,8 @@ def _motion_problems(system: System, state: Array, params: Columns, horizon: int
     if not rmse(again, later).mean() <= SAME_ARITHMETIC * change:  # written this way, NaN is a problem too
         yield "repeatability: the same call gave two answers; keep noise, clocks and memory out of the solver"
         return
+    if system.has("trajectory"):
+        yield from _trajectory_problems(system, state, params, horizon)
     for other, allowed, problem in _other_routes(system, state, params, horizon):
         gap = rmse(other, later[-len(other) :]).mean() / change
         if not gap <= allowed:
