@@ -59,6 +59,10 @@ class Frames:
         parallel_for(visit, len(visited), 1 if self.threadsafe else max(len(visited), 1))
         return out.reshape(*rows.shape, *self.shape[2:])
 
+    def origin(self, row: int, time: int) -> tuple[int, int]:
+        "The numbers that this trajectory and frame had in the data that the user gave."
+        return row, time
+
     def __getitem__(self, key: Any) -> Array:
         key = key if isinstance(key, tuple) else (key,)
         # The leading parts of the key pick frames. NumPy applies them to grids of trajectory and frame numbers.
@@ -106,3 +110,7 @@ class Part(Frames):
     def fetch(self, rows: Array, times: Array) -> Array:
         where = self.rows[rows], times + self.firsts[rows]
         return self.whole.gather(*where) if isinstance(self.whole, Frames) else self.whole[where]
+
+    def origin(self, row: int, time: int) -> tuple[int, int]:
+        where = self.rows[row], time + self.firsts[row]
+        return self.whole.origin(*where) if isinstance(self.whole, Frames) else where

@@ -16,6 +16,7 @@ import numpy as np
 from ..core import ACTIONS, Array, Columns, Params, action_window, as_array, as_columns, as_horizon, take
 from ..core.spec import Spec
 from .frames import Frames, Listed, Part
+from .labels import Labels, are_dates
 
 # %% ../../nbs/04_data/01_trajectories.ipynb #c5
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Trajectories:
         params: Params = None,
         *,
         actions: Any = None,
+        dates: Any = None,
+        labels: Labels | None = None,
         spec: Spec | None = None,
         **details: Any,
     ) -> None:
@@ -71,8 +74,22 @@ class Trajectories:
             seen = {f"a{index}": (float(one.min()), float(one.max())) for index, one in enumerate(self.actions.T)}
             self.spec = replace(self.spec, controls=seen)
         self.dt = self.spec.dt
+        self.labels = labels or Labels()
+        if dates is not None:
+            self.labels = self.labels.dated(dates, count, frames)
         if isinstance(self.states, np.ndarray) and not inherited:
             self._check(self.states, *np.ogrid[:count, :frames])
+        elif isinstance(self.states, Listed) and not inherited:
+            for row, run in enumerate(self.states.arrays):
+                self._check(run, np.array(row), np.arange(len(run)))
+
+    @property
+    def dates(self) -> Array | None:
+        """The date of each frame, as `(trajectory, time)`, or None. A shorter trajectory repeats its last.
+
+        They are `datetime64`, or `cftime` objects for a calendar such as 360_day."""
+        dated = self.labels.times is not None and are_dates(self.labels.times)
+        return self.labels.table(self.lengths) if dated else None
 
     def _checked_actions(self, actions: Any) -> Array | None:
         "Actions as one `(trajectory, time - 1, control)` array. Shorter trajectories repeat their last action."
@@ -80,7 +97,13 @@ class Trajectories:
         if actions is None and not controls:
             return None
         steps = int(self.lengths.max()) - 1
-        if isinstance(actions, list | tuple) and [len(one) + 1 for one in actions] == self.lengths.tolist():
+        if isinstance(actions, list | tuple) and len(actions) == len(self):
+            for row, (one, frames) in enumerate(zip(actions, self.lengths, strict=True)):
+                if len(one) != frames - 1:
+                    raise ValueError(
+                        f"actions must lie between frames, so the {frames} frames of trajectory {row} need "
+                        f"{frames - 1}, got {len(one)}; if each frame has the action that follows it, drop the last"
+                    )
             actions = np.stack([np.take(one, np.arange(steps), axis=0, mode="clip") for one in actions])
         shape = np.shape(actions)
         if len(shape) != 3 or shape[1:] != (steps, controls or shape[2]):
@@ -98,6 +121,8 @@ class Trajectories:
                 self.spec.check(batch[bad : bad + 1])
             except ValueError as error:
                 row, time = (index.flat[bad] for index in np.broadcast_arrays(rows, times))
+                if isinstance(self.states, Frames):
+                    row, time = self.states.origin(row, time)
                 raise ValueError(str(error).replace("case 0", f"frame {time} of trajectory {row}")) from None
 
     def __len__(self) -> int:
@@ -110,13 +135,15 @@ class Trajectories:
             return self.part(index, np.zeros_like(index), self.lengths[index])
         states = self.states[rows if isinstance(rows, slice) else index]
         actions = None if self.actions is None else self.actions[index]
-        return Trajectories(states, params=take(self.params, index), actions=actions, spec=self.spec)
+        params, labels = take(self.params, index), self.labels.part(index)
+        return Trajectories(states, params=params, actions=actions, labels=labels, spec=self.spec)
 
     def part(self, rows: Array, firsts: Array, lengths: Array) -> "Trajectories":
         "Part of each of these trajectories: `lengths` frames, from frame `firsts` on."
         params = self.columns(rows, firsts, int(lengths.max()) - 1)
         actions = params.pop(ACTIONS, None)
-        return Trajectories(Part(self.states, rows, firsts, lengths), params=params, actions=actions, spec=self.spec)
+        states, labels = Part(self.states, rows, firsts, lengths), self.labels.part(rows, firsts)
+        return Trajectories(states, params=params, actions=actions, labels=labels, spec=self.spec)
 
     def columns(self, rows: Array, firsts: Array, steps: int) -> Columns:
         "The parameters of these trajectories, and any actions for `steps` steps from these frames."
