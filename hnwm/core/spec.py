@@ -8,6 +8,7 @@ __all__ = ['flat', 'tuples', 'same_channels', 'Spec']
 # %% ../../nbs/11_internals/02_spec.ipynb #c2
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from math import inf, isclose, prod
@@ -17,6 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import ACTIONS, Array, Columns, Params, as_array, as_columns
+from .cells import Cells, Solid
 from .constraints import Constraint, constraint_from
 from .parallel import kernel
 from .symmetry import Scaling, Symmetry
@@ -27,15 +29,20 @@ _NONE = -1
 
 
 @kernel
-def _bad_channels(state: Array, low: Array, high: Array) -> Array:
-    "For each case of `(batch, channel, cell)`, a channel that is NaN or out of limits, or `_NONE`."
+def _bad_channels(state: Array, low: Array, high: Array, missing: Array) -> Array:
+    "For each case of `(batch, channel, cell)`, a bad channel or `_NONE`. Only `missing` cells are NaN, if it has any."
     batch, channels, cells = state.shape
     found = np.full(batch, _NONE)
     for case in range(batch):
         for channel in range(channels):
             fine, least, most = True, low[channel], high[channel]
-            for cell in range(cells):
-                fine &= (state[case, channel, cell] >= least) & (state[case, channel, cell] <= most)
+            if missing.size:
+                for cell in range(cells):
+                    value = state[case, channel, cell]
+                    fine &= np.isnan(value) if missing[channel, cell] else (value >= least) & (value <= most)
+            else:
+                for cell in range(cells):
+                    fine &= (state[case, channel, cell] >= least) & (state[case, channel, cell] <= most)
             if not fine:
                 found[case] = channel
     return found
@@ -76,6 +83,23 @@ def same_channels(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
     return all(a == b and (unit_a == unit_b or "" in (unit_a, unit_b)) for (a, unit_a), (b, unit_b) in pairs)
 
 # %% ../../nbs/11_internals/02_spec.ipynb #c9
+def _named(names: Any, channels: tuple[str, ...], setting: str) -> tuple[str, ...]:
+    "One name or several, checked and in the order of the channels."
+    names = list(names) if np.iterable(names) and not isinstance(names, str) else [names]
+    if unknown := [name for name in names if name not in channels]:
+        raise ValueError(f"{setting} must name channels, which are {channels}, got {unknown[0]!r}")
+    return tuple(name for name in channels if name in names)
+
+
+def _total(terms: Any, channels: tuple[str, ...]) -> dict[str, float]:
+    "The weight of each channel in a conserved total."
+    names = _named(terms, channels, "conserved")
+    weights = as_array([terms[name] if isinstance(terms, Mapping) else 1 for name in names], "a conserved total")
+    if not np.isfinite(weights).all() or not weights.any():
+        raise ValueError(f"a conserved total needs finite weights, not all zero, got {terms!r}")
+    return {name: weight for name, weight in zip(names, weights.tolist(), strict=True) if weight}
+
+# %% ../../nbs/11_internals/02_spec.ipynb #c11
 @dataclass(frozen=True)
 class Spec:
     "What the numbers in a state mean. It is plain data, stored as JSON in model and data files."
@@ -93,6 +117,12 @@ class Spec:
     scalings: tuple[Scaling, ...] = ()
     controls: dict[str, tuple[float, float]] = field(default_factory=dict)  # action -> lowest and highest value
     edges_known: bool = True  # False for data that never said whether it is periodic
+    static: tuple[str, ...] = ()  # channels that never change: inputs only, and in no error
+    log: tuple[str, ...] = ()  # channels that span many decades, and may be zero
+    conserved: tuple[dict[str, float], ...] = ()  # totals that never change, as a weight for each channel in them
+    missing: Cells | None = None  # cells that are NaN in every state, and in no error
+    fixed: Cells | None = None  # cells that keep their values
+    solid: Solid | None = None  # more such cells, marked by a static channel
 
     def __post_init__(self) -> None:
         if len(self.shape) > 3 or 0 in self.shape or not self.channels:
@@ -116,6 +146,59 @@ class Spec:
                     f"{scaling} needs a power for each of {self.channels}, and `by` must be the index of a channel "
                     f"with a power, or one of the parameters {list(self.params)}"
                 )
+        self._settle_cells()
+        self._settle_channels()
+
+    def _settle_cells(self) -> None:
+        "Check `missing`, `fixed` and `solid`, and put each in its one stored form."
+        shape = (len(self.channels), *self.shape)
+        for name in ("missing", "fixed"):
+            object.__setattr__(self, name, Cells.of(getattr(self, name), shape, name))
+        if self.missing is not None and not self.present.all():
+            empty = self.channels[self.present.argmin()]
+            raise ValueError(f"every cell of channel {empty!r} is missing; leave that channel out")
+        solid = Solid(self.solid) if isinstance(self.solid, str) else self.solid
+        if not isinstance(solid, Solid | None):
+            raise ValueError("solid must be a channel's name or a Solid; pass an array of cells as fixed=")
+        if solid is not None:
+            _named([solid.channel, *solid.holds], self.channels, "solid")
+        object.__setattr__(self, "solid", solid)
+
+    def _settle_channels(self) -> None:
+        "The same for `static`, `log` and `conserved`."
+        static = _named(self.static, self.channels, "static") + ((self.solid.channel,) if self.solid else ())
+        totals = self.conserved if isinstance(self.conserved, list | tuple) else [self.conserved]
+        object.__setattr__(self, "static", _named(static, self.channels, "static"))
+        object.__setattr__(self, "log", _named(self.log, self.channels, "log"))
+        object.__setattr__(self, "conserved", tuple(_total(terms, self.channels) for terms in totals))
+        if not len(self.moving):
+            raise ValueError(f"every channel is static, so nothing can change; the channels are {self.channels}")
+        if not self.shape and any(len(total) == 1 for total in self.conserved):
+            raise ValueError(
+                "a vector has no cells to add up, so name the channels of each total together, as in "
+                "conserved=[('a', 'b')]; a channel that never changes is static="
+            )
+        for scaling in self.scalings:
+            if scaled := [name for name in self.log if scaling.channels[self.channels.index(name)]]:
+                raise ValueError(
+                    f"channel {scaled[0]!r} is in log= and in a scaling; on a log scale it needs only log="
+                )
+
+    @cached_property
+    def moving(self) -> Array:
+        "The indices of the channels that are not static."
+        return np.flatnonzero([name not in self.static for name in self.channels])
+
+    @cached_property
+    def missing_cells(self) -> Array:
+        "`missing` as `(channel, cell)`, the form that kernels take. With none missing, it has no columns."
+        channels = len(self.channels)
+        return np.zeros((channels, 0), bool) if self.missing is None else self.missing.array.reshape(channels, -1)
+
+    @cached_property
+    def present(self) -> Array:
+        "How many cells of each channel are not missing."
+        return prod(self.shape) - self.missing_cells.sum(axis=1)
 
     def bounds(self, dtype: Any) -> Array:
         "The lowest and highest finite value of each channel, as `(2, channel)`."
@@ -127,10 +210,12 @@ class Spec:
         return {np.dtype(kind): tuple(self.bounds(kind)) for kind in (np.float32, np.float64)}
 
     def possible(self, state: Array) -> Array:
-        "Which cases of a batch are finite and physically possible."
-        fine = _bad_channels(flat(state), *self._bounds[state.dtype]) == _NONE
+        "Which cases of a batch are physically possible: NaN in the missing cells, and finite in the rest."
+        fine = _bad_channels(flat(state), *self._bounds[state.dtype], self.missing_cells) == _NONE
         if self.constraint is not None:
             margin = self.constraint.margin(state)
+            if self.missing is not None:
+                margin = np.where(np.isnan(margin) & self.missing.array.any(axis=0), 0, margin)
             fine &= margin.min(axis=tuple(range(1, margin.ndim))) >= 0
         return fine
 
@@ -157,10 +242,18 @@ class Spec:
         raise ValueError(f"state must have shape (batch, {', '.join(map(str, one))}), got {shape}{remedy}")
 
     def _explain(self, state: Array, case: int) -> str:
-        (channel,) = _bad_channels(flat(state[None]), *self._bounds[state.dtype])
+        (channel,) = _bad_channels(flat(state[None]), *self._bounds[state.dtype], self.missing_cells)
         if channel == _NONE and self.constraint is not None:
             return f"case {case} has {self.constraint.explain(state)} (the channels are {self.channels})"
         name, values = self.channels[channel], state[channel]
+        if self.missing is not None:
+            missing = self.missing.array[channel]
+            if np.isfinite(values[~missing]).all() and not np.isnan(values[missing]).all():
+                return (
+                    f"case {case} has numbers in cells of channel {name!r} that are missing elsewhere; the same cells "
+                    "must be NaN in every state, as in np.where(spec.missing, np.nan, state)"
+                )
+            values = values[~missing]
         if not np.isfinite(values).all():
             return f"case {case} has NaN or infinity in channel {name!r}; fill or drop that case"
         return (
@@ -199,6 +292,9 @@ class Spec:
             refuse("cell size", self.spacing, other.spacing)
         if self.shape != other.shape:
             refuse("grid", self.shape, other.shape, "use model.resized(shape) if the cell size is the same")
+        if self.missing != other.missing:
+            mine, theirs = (f"{spec.missing_cells.sum()} missing cells" for spec in (self, other))
+            refuse("a mask of", mine, f"another, of {theirs}", "the same cells must be NaN in both")
         if self.edges_known and other.edges_known and self.periodic != other.periodic:
             refuse("periodic edges", self.periodic, other.periodic, "the edges must be the same, so check `periodic`")
         if not close(self.dt, other.dt):
@@ -215,4 +311,6 @@ class Spec:
         fields["scalings"] = tuple(Scaling(**one) for one in fields.get("scalings", ()))
         if fields.get("constraint"):
             fields["constraint"] = constraint_from(fields["constraint"])
+        for name, kind in {"missing": Cells, "fixed": Cells, "solid": Solid}.items():
+            fields[name] = kind(**fields[name]) if fields.get(name) else None
         return cls(**fields)

@@ -42,9 +42,12 @@ def spec_of(stepper: object) -> Spec | None:
     return getattr(stepper, "spec", None)  # as `isinstance(stepper, Described)`, which is too slow for every call
 
 # %% ../../nbs/11_internals/03_steppers.ipynb #c8
-def finite(state: Array) -> Array:
-    "Which cases hold no NaN or infinity."
-    return np.isfinite(state).min(axis=tuple(range(1, state.ndim)))
+def finite(state: Array, spec: Spec | None = None) -> Array:
+    "Which cases hold no NaN or infinity, outside the cells that `spec` says are missing."
+    fine = np.isfinite(state)
+    if spec is not None and spec.missing is not None:
+        fine |= spec.missing.array
+    return fine.min(axis=tuple(range(1, state.ndim)))
 
 
 def check_inputs(stepper: Stepper, state: ArrayLike, horizon: int, params: Params) -> tuple[Array, Columns]:
