@@ -1,4 +1,5 @@
 # The public names. `name as name` tells a type checker that a name is public.
+from .core.cells import Solid as Solid
 from .core.constraints import Constraint as Constraint
 from .core.parallel import threads as threads
 from .core.symmetry import Scaling as Scaling, Symmetry as Symmetry

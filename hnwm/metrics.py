@@ -108,7 +108,7 @@ def rmse(prediction: Array, truth: Array, spec: Spec | None = None) -> Array:
 
 
 def channel_rmse(prediction: Array, truth: Array, spec: Spec | None = None) -> Array:
-    "The RMSE of each channel, `(batch, channel)`. With `spec`, missing cells are left out and a static channel gives 0."
+    "The RMSE of each channel, `(batch, channel)`. With `spec`, missing cells are left out and static channels give 0."
     sums, cells = _squared_errors(prediction, truth, spec)
     return np.sqrt(sums / cells)
 

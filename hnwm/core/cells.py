@@ -52,18 +52,14 @@ class Cells:
 
     def __eq__(self, other: object) -> bool:
         # Two builds of zlib may compress the same bits differently.
-        return (
-            isinstance(other, Cells)
-            and (self.bits, self.shape) == (other.bits, other.shape)
-            or (isinstance(other, Cells) and np.array_equal(self.array, other.array))
-        )
+        return isinstance(other, Cells) and (self is other or np.array_equal(self.array, other.array))
 
 # %% ../../nbs/03_solvers/13_cells.ipynb #c8
 def missing_in(frames: Array) -> Array | None:
     "The cells `(channel, *space)` that are NaN in all of a batch of frames, or `None` if there are none."
     if frames.ndim < 3 or not np.isnan(frames[0]).any():
         return None
-    missing = np.isnan(frames).all(axis=0)
+    missing = np.isnan(frames).min(axis=0)
     missing[missing.reshape(len(missing), -1).all(axis=1)] = False
     return missing if missing.any() else None
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core import ACTIONS, Array, Columns, Params, as_array, as_horizon, with_actions
+from ..core.cells import Solid, missing_in
 from ..core.constraints import Constraint
 from ..core.spec import Spec
 from ..core.symmetry import Scaling, Symmetry
@@ -48,6 +49,12 @@ class System:
     symmetries: Sequence[Symmetry] = ()
     scalings: Sequence[Scaling] = ()
     controls: Mapping[str, tuple[float, float]] = {}  # actions and their bounds; `step` finds them among the parameters
+    static: Sequence[str] = ()  # channels that never change, such as a depth; `fit` also finds them by itself
+    log: Sequence[str] = ()  # channels that span many decades, and may be zero
+    conserved: Sequence[Any] = ()  # totals that never change: each a channel, a tuple of channels or a dict of weights
+    missing: ArrayLike | None = None  # true in the cells that are always NaN; left out, it is read off the starts
+    fixed: ArrayLike | None = None  # true in the cells that keep their values
+    solid: str | Solid | None = None  # or a static channel that is 1 in such cells; `fit` also finds both
     dtype: type = np.float64
     approximate: bool = False  # a rough stand-in for the true physics; a gate claims no error bound for its answers
     cheap: bool = False  # safe to call from threads, and quicker to run again than to store
@@ -135,6 +142,7 @@ class System:
         refuse_retired_settings(self)
         channels, shape = tuple(self.channels), tuple(self.shape)
         params: dict[str, float | None] = dict(self.defaults)
+        declared = {name: getattr(self, name) for name in ("static", "log", "conserved", "missing", "fixed", "solid")}
         if type(self).start is not System.start and not (channels and shape and params):
             state, drawn = self.draw(np.random.default_rng(0))
             if state.ndim == 0 or (channels and len(channels) != len(state)):
@@ -142,10 +150,12 @@ class System:
             channels = channels or tuple(f"c{index}" for index in range(len(state)))
             shape = state.shape[1:]
             params = {name: params.get(name) for name in drawn}
+            if self.missing is None and np.isnan(state).any():
+                declared["missing"] = missing_in(np.stack([state, self.draw(np.random.default_rng(1))[0]]))
         periodic: Any = self.periodic  # `Spec` turns a single flag into one for each axis
         return Spec(
             channels, shape, self.dt, self.spacing, periodic, params, dict(self.limits), self.constraint,
-            self.scenes, tuple(self.symmetries), tuple(self.scalings), dict(self.controls),
+            self.scenes, tuple(self.symmetries), tuple(self.scalings), dict(self.controls), **declared,
         )  # fmt: skip
 
 # %% ../../nbs/03_solvers/01_system.ipynb #c14
