@@ -104,7 +104,8 @@ def inspect(args: Namespace) -> None:
 
 def _keep(model: hnwm.Surrogate, out: Path) -> None:
     model.save(out)
-    Path(f"{out}.checkpoint").unlink(missing_ok=True)
+    for stage in ("checkpoint", "checkpoint.then"):
+        Path(f"{out}.{stage}").unlink(missing_ok=True)
     print(model, f"saved to {out}", sep="\n")
 
 

@@ -187,7 +187,7 @@ def fit(
     require_memory(_COPIES_OF_A_BATCH * size * train.frame_bytes, f"a batch of {size}", remedy)
     recipe = replace(recipe, horizons=horizons, batch=size)
 
-    batches = Batches(train, horizons, size, recipe.seed, recipe.memory, recipe.reuse)
+    batches = Batches(train, horizons, size, recipe.seed, recipe.memory, recipe.reuse, from_start=recipe.from_start)
     cases = validation_cases(val, horizons)
     wrapped = None if guide is None else Guide(guide, train.spec)
     if wrapped is not None:

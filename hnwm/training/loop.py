@@ -25,7 +25,7 @@ from ..core.files import PathLike, restore, store
 from ..data.trajectories import Cases
 from ..metrics import rmse
 from ..models.surrogate import Surrogate, load_weights, pack, unpack
-from .batches import Batches, GuidedBatches
+from .batches import Batches, CroppedBatches, GuidedBatches
 from .loss import Loss
 from .recipe import Optimisers, Recipe
 
@@ -110,10 +110,12 @@ def _same_run(record: dict[str, Any], identity: str, recipe: Recipe, batches: Ba
 def _begin(model: Surrogate, batches: Batches, recipe: Recipe, checkpoint: PathLike | None, device: str) -> _Run:
     sample = zlib.crc32(batches(0).truth.tobytes()) if checkpoint else 0
     identity = f"{recipe} {model.network.architecture} {batches.data} {sample}"
+    if recipe.from_start:
+        identity += f" {recipe.from_start} from the start"
     if backbone := model.network.custom_backbone:
         identity += f" {backbone}"
     if model.guide is not None:
-        identity += f" {model.guide}"
+        identity += f" {model.guide}" + f" in crops of {recipe.crop}" * bool(recipe.crop)
     network = copy.deepcopy(model.network)
     if not (checkpoint and Path(checkpoint).exists()):
         return _Run(replace(model, network=network, history=[]), recipe, identity, device)
@@ -146,6 +148,10 @@ def optimise(
     run = _begin(model, batches, recipe, checkpoint, device)
     model = run.model
     draw = batches if model.guide is None else GuidedBatches(batches, model.guide)
+    if recipe.crop:
+        if model.guide is None:
+            raise ValueError("only a guide's correction is local enough to learn from crops; pass guide= or omit crop")
+        draw = CroppedBatches(batches, model.guide, recipe.crop)
     loss = Loss(model, recipe.physical, recipe.consistency, recipe.bfloat16)
     shared_loss = torch.nn.parallel.DistributedDataParallel(loss) if world > 1 else loss
     began = max(began, time.perf_counter() - recipe.seconds / 2) - run.seconds  # set-up takes half the budget at most

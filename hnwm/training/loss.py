@@ -56,7 +56,8 @@ class Loss(nn.Module):
     def forward(self, batch: Batch, chain: bool = False) -> tuple[Tensor, Tensor]:
         state, truth, encoder = self._tensor(batch.state), self._tensor(batch.truth), self.model.encoder()
         params = {name: self._tensor(column) for name, column in batch.params.items()}
-        units, time_scale, params = own_units(self.model.spec, state, params)
+        whole = state if batch.means is None else self._tensor(batch.means)
+        units, time_scale, params = own_units(self.model.spec, whole, params)
 
         condition = encoder(time_scale * self._tensor(batch.horizon), params)
         guess = None if batch.guess is None else self._tensor(batch.guess)
