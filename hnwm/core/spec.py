@@ -123,6 +123,7 @@ class Spec:
     missing: Cells | None = None  # cells that are NaN in every state, and in no error
     fixed: Cells | None = None  # cells that keep their values
     solid: Solid | None = None  # more such cells, marked by a static channel
+    step_seconds: float | None = field(default=None, compare=False, repr=False)  # of the solver, as `simulate` timed it
 
     def __post_init__(self) -> None:
         if len(self.shape) > 3 or 0 in self.shape or not self.channels:
