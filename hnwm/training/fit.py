@@ -23,13 +23,14 @@ from ..data.fingerprints import training_fingerprints
 from ..data.trajectories import Cases, Trajectories, draw_cases
 from ..metrics import rmse
 from ..models.guide import Guide
-from ..models.network import Backbone, Network, choose_architecture, heads_for_backbone
+from ..models.network import Architecture, Backbone, Network, heads_for_backbone
 from ..models.ranges import Ranges
 from ..models.scaling import suits_log_scale
 from ..models.surrogate import Surrogate
 from .batches import Batches, GuidedBatches
 from .loop import optimise
 from .recipe import Recipe
+from .sizing import sized
 from ..trust.probe import probe
 
 # %% ../../nbs/05_surrogates/05_training.ipynb #c9
@@ -68,7 +69,9 @@ def _measure(batches: Batches, guide: Guide | None) -> tuple[Array, Array, Array
 _SQUASH_BEYOND = 10  # spreads from the centre
 
 
-def _untrained(batches: Batches, recipe: Recipe, backbone: Backbone | None, guide: Guide | None) -> Surrogate:
+def _untrained(
+    batches: Batches, recipe: Recipe, chosen: Architecture, backbone: Backbone | None, guide: Guide | None
+) -> Surrogate:
     spec, longest = batches.data.spec, int(batches.horizons[-1])
     centre, spread, change_scale, ranges = _measure(batches, guide)
     lowest, highest = ranges.states[0, 0], ranges.states[1, 2]
@@ -76,8 +79,7 @@ def _untrained(batches: Batches, recipe: Recipe, backbone: Backbone | None, guid
     architecture = recipe.architecture
     if architecture is None:
         farthest = np.maximum(highest - centre, centre - lowest)
-        architecture = heads_for_backbone(spec) if backbone else choose_architecture(spec)
-        architecture = replace(architecture, squash=bool((farthest > _SQUASH_BEYOND * spread).any()))
+        architecture = replace(chosen, squash=bool((farthest > _SQUASH_BEYOND * spread).any()))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(recipe.seed)
         architecture = replace(architecture, plan=longest if spec.controls else 0)
@@ -192,7 +194,13 @@ def fit(
     wrapped = None if guide is None else Guide(guide, train.spec)
     if wrapped is not None:
         wrapped.keep_sample(cases[-1].state, cases[-1].horizon, cases[-1].params)
-    model = replace(_untrained(batches, recipe, network, wrapped), fingerprints=fingerprints)
+    if network is None:
+        chosen = sized(train.spec, horizons[-1], recipe, guide is not None, checkpoint, device)
+    elif recipe.speed_up is None:
+        chosen = heads_for_backbone(train.spec)
+    else:
+        raise ValueError("speed_up sizes the built-in network; leave it out with network=")
+    model = replace(_untrained(batches, recipe, chosen, network, wrapped), fingerprints=fingerprints)
     model = optimise(model, batches, cases, recipe, device, checkpoint, progress, began)
     if guide is not None and cases[-1].horizon > 1:
         model.second_pass = second_pass_pays(model, cases[-1])

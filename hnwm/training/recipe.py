@@ -45,12 +45,17 @@ class Recipe:
     bfloat16: bool = field(default=False, repr=False)  # train the layers in 16 bits: quicker on hardware that has them
     crop: int | None = field(default=None, repr=False)  # train a guided model on crops of this many cells a side
     from_start: float = field(default=0.0, repr=False)  # share of cases set aside to start from frame 0
+    speed_up: float | None = field(default=None, repr=False)  # of one pass over the solver, to size the network; 40
 
     def __post_init__(self) -> None:
         if self.minutes is not None and self.steps is not None:
             raise ValueError("give one budget, minutes or steps, not both")
         if self.minutes is not None and not 0 < self.minutes < inf:
             raise ValueError(f"minutes must be a positive number, got {self.minutes}")
+        if self.speed_up is not None and not 0 < self.speed_up < inf:
+            raise ValueError(f"speed_up must be a positive number, got {self.speed_up}")
+        if not 0 <= self.from_start <= 1:
+            raise ValueError(f"from_start must be a share from 0 to 1, got {self.from_start}")
         for name, least in {"steps": 1, "batch": 1, "seed": 0, "reuse": 1, "crop": 1, "validations": 1}.items():
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, as_count(getattr(self, name), name, least))
