@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-import psutil
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from . import Array
+from .machine import free_memory
 from ..migration import upgrade
 
 # %% ../../nbs/11_internals/05_files.ipynb #c5
@@ -95,5 +95,5 @@ def restore(path: PathLike, *kinds: str) -> tuple[dict[str, Array], dict[str, An
 # %% ../../nbs/11_internals/05_files.ipynb #c11
 def require_memory(size: float, what: str, remedy: str) -> None:
     "Refuse a request for `size` bytes that cannot fit."
-    if size > 1e8 and size > (free := 0.8 * psutil.virtual_memory().available):
+    if size > 1e8 and size > (free := 0.8 * free_memory()):
         raise ValueError(f"{what} needs {size / 1e9:,.1f} GB of memory but {free / 1e9:.1f} GB can be used; {remedy}")

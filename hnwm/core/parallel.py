@@ -7,30 +7,40 @@ __all__ = ['MOST_THREADS', 'kernel', 'threads', 'parallel_for']
 
 # %% ../../nbs/11_internals/04_parallel.ipynb #c2
 import os
+import sys
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from math import ceil
 from typing import Any
 
 import numba
-import psutil
 
 from . import as_count
+from .machine import cores
 
 # %% ../../nbs/11_internals/04_parallel.ipynb #c5
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     "Compile a function with the project's Numba settings; `options` add to them, as in `inline='always'`."
+    if function is None:
+        return partial(kernel, **options)
     settings: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
     settings["fastmath"] = {"contract", "nsz", "reassoc"}
-    compile_ = numba.njit(**settings | options)
-    return compile_(function) if function else compile_
+    try:
+        return numba.njit(**settings | options)(function)
+    except RuntimeError:  # Numba found no folder to write to
+        _warn_once("compiled code cannot be kept, so each run starts slowly; set NUMBA_CACHE_DIR to a writable folder")
+        return numba.njit(**settings | options | {"cache": False})(function)
 
 # %% ../../nbs/11_internals/04_parallel.ipynb #c8
 MOST_THREADS = 4096  # more is surely a mistake
-_threads = psutil.cpu_count() or 1
-if hasattr(os, "sched_getaffinity"):
-    _threads = len(os.sched_getaffinity(0))
+_threads = cores()
 if "HNWM_THREADS" in os.environ:
     _threads = as_count(int(os.environ["HNWM_THREADS"]), "HNWM_THREADS", most=MOST_THREADS)
 
@@ -69,3 +79,12 @@ def parallel_for(work: Callable[[slice], object], count: int, chunk: int = 1) ->
         for helper in helpers:
             if not helper.cancel():  # one that never started is dropped, so nested calls cannot deadlock
                 helper.result()
+
+# %% ../../nbs/11_internals/04_parallel.ipynb #c14
+def _after_fork() -> None:
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):  # Windows cannot fork
+    os.register_at_fork(after_in_child=_after_fork)
