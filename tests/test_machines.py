@@ -53,7 +53,7 @@ def test_an_install_that_cannot_be_written_to(tmp_path):
     script = "import hnwm; print(hnwm.__file__, hnwm.Lorenz().advance([[0.0, 0.0, 0.0]], 1))"
     done = run(script, tmp_path, HOME=str(home), XDG_CACHE_HOME=str(home / ".cache"))
     assert str(copy) in done.stdout and "[[0. 0. 0.]]" in done.stdout
-    assert done.stderr.count("set NUMBA_CACHE_DIR") == 1
+    assert done.stderr.count("UserWarning: compiled code cannot be kept") == 1
 
 
 @pytest.fixture

@@ -25,6 +25,7 @@ from ..core.spec import Spec, flat, tuples
 from ..core.symmetry import rescale
 from .cpu.engine import can_compile
 from .cpu.fast_path import FastPath
+from .devices import Device, full_precision
 from .export import export_onnx
 from .guide import Guide, pack_guide, unpack_guide
 from .module import MOST_PASSES, SLACK, SurrogateModule
@@ -110,9 +111,10 @@ class Surrogate:
         }
         return Encoder(self.horizon, {} if self.network.architecture.blind else params, self.reach, self.spec.controls)
 
-    def to(self, device: str | None) -> Self:
+    def to(self, device: Device) -> Self:
         "A copy that predicts with torch on `device`, such as 'cuda', or on the fast CPU path for `None`."
-        return replace(self, network=copy.deepcopy(self.network).to(device or "cpu"), device=device)
+        name = None if device is None else str(torch.device(device))
+        return replace(self, network=copy.deepcopy(self.network).to(name or "cpu"), device=name)
 
     def resized(self, shape: tuple[int, ...]) -> Self:
         "The same weights for a larger or smaller domain with the same cell size. Calibrate again before trusting it."
@@ -229,7 +231,7 @@ def _predicting(network: Network) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(torch.no_grad())
         if network.scaling.centre.is_cuda:
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
+            stack.enter_context(full_precision())
         if network.training:
             network.eval()
             stack.callback(network.train)
