@@ -74,7 +74,7 @@ def host(tmp_path, monkeypatch):
 
 
 LAYOUTS = {  # the groups, their files, and the cores, total memory and free memory that they leave
-    "no limits": ("0::/user.slice", {"user.slice/cpu.max": "max 100000", "user.slice/memory.max": "max"}, 64, 512e9, 500e9),
+    "no limits": ("0::/user", {"user/cpu.max": "max 100000", "user/memory.max": "max"}, 64, 512e9, 500e9),
     "container": (
         "0::/",
         {"cpu.max": "250000 100000", "memory.max": 4 * 10**9, "memory.current": 39 * 10**8,
@@ -90,7 +90,8 @@ LAYOUTS = {  # the groups, their files, and the cores, total memory and free mem
     "version 1 container": (
         "4:memory:/docker/abc\n2:cpu,cpuacct:/docker/abc\n1:name=systemd:/docker/abc",
         {"cpu/cpu.cfs_quota_us": 200000, "cpu/cpu.cfs_period_us": 100000, "memory/memory.limit_in_bytes": 2 * 10**9,
-         "memory/memory.usage_in_bytes": 10**9, "memory/memory.stat": f"inactive_file 0\ntotal_inactive_file {5 * 10**8}"},
+         "memory/memory.usage_in_bytes": 10**9,
+         "memory/memory.stat": f"inactive_file 0\ntotal_inactive_file {5 * 10**8}"},
         2, 2e9, 1.5e9,
     ),
     "version 1 with no limits": (

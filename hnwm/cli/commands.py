@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from glob import glob
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 import hnwm
 from .demo import demo as run_demo
-from ..core import Array, take
+from ..core import take
 from ..core.files import atomic, restore
 from ..data.trajectories import Trajectories
 from ..evaluation import REPORT_FILES, write_report
@@ -146,7 +146,7 @@ def predict(args: Namespace) -> None:
     rows = np.arange(len(data))
     question = data.read(rows, args.frame % data.lengths), args.horizon, take(data.params, rows)
     failures: dict[int, str] = {}
-    arrays: dict[str, Array]
+    arrays: dict[str, Any]
     if gate:
         result = gate.run(*question)
         arrays, failures = (
@@ -162,7 +162,7 @@ def predict(args: Namespace) -> None:
     else:
         arrays = {"state": model.advance(*question)}
     with atomic(out) as draft, draft.open("wb") as file:
-        np.savez(file, allow_pickle=False, **arrays)
+        np.savez(file, **arrays)
     print(f"wrote {', '.join(arrays)} for {len(data)} cases to {out}")
     if failures:
         raise ValueError(f"the solver failed on {len(failures)} cases, which are NaN in {out}")

@@ -36,7 +36,8 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
         return numba.njit(**settings | options)(function)
     except RuntimeError:  # Numba found no folder to write to
         _warn_once("compiled code cannot be kept, so each run starts slowly; set NUMBA_CACHE_DIR to a writable folder")
-        return numba.njit(**settings | options | {"cache": False})(function)
+        settings["cache"] = False
+        return numba.njit(**settings | options)(function)
 
 # %% ../../nbs/11_internals/04_parallel.ipynb #c8
 MOST_THREADS = 4096  # more is surely a mistake

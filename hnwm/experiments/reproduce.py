@@ -21,10 +21,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 
 from ..core import as_count
 from ..core.extras import optional
+from ..core.machine import free_memory
 from ..core.parallel import threads
 from .tables import read_table, repository, save_csv
 
@@ -177,7 +177,7 @@ def reproduce(
         cheapest = {(job.notebook, *dict(job.settings)): job for job in todo if job.kind != "weights"}
         todo = [job for job in todo if job.kind == "weights"] + list(cheapest.values())
     if jobs is None:
-        jobs = int(np.clip(psutil.virtual_memory().available // JOB_BYTES, 1, threads()))
+        jobs = int(np.clip(free_memory() // JOB_BYTES, 1, threads()))
     workers = as_count(jobs, "jobs")
 
     def finish(job: Job) -> None:

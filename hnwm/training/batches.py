@@ -13,6 +13,7 @@ from math import ceil, prod
 import numpy as np
 
 from ..core import ACTIONS, Array, Columns, action_window, take
+from ..core.machine import total_memory
 from ..core.parallel import parallel_for, threads
 from ..core.spec import Spec
 from ..core.steppers import finite
@@ -38,6 +39,7 @@ class Pool:
 
     def __init__(self, data: Trajectories, longest: int, memory: float, reuse: int, seed: int) -> None:
         self.data, self.reuse = data, reuse
+        memory = min(memory, total_memory() / 2)  # the rest is for the network and its batches
         in_memory = isinstance(data.states, np.ndarray) and data.states.flags.c_contiguous
         size = data.lengths.max()
         if not in_memory:

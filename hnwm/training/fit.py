@@ -22,6 +22,7 @@ from ..core.symmetry import rescale
 from ..data.fingerprints import training_fingerprints
 from ..data.trajectories import Cases, Trajectories, draw_cases
 from ..metrics import rmse
+from ..models.devices import Device, training_device
 from ..models.guide import Guide
 from ..models.network import Architecture, Backbone, Network, heads_for_backbone
 from ..models.ranges import Ranges
@@ -157,7 +158,7 @@ _COPIES_OF_A_BATCH = 40  # about the memory that one training step needs
 
 def fit(
     train: Trajectories, val: Trajectories | None = None, *, network: Backbone | None = None,
-    guide: Stepper | None = None, device: str | None = None, checkpoint: PathLike | None = None,
+    guide: Stepper | None = None, device: Device = None, checkpoint: PathLike | None = None,
     progress: bool = True, **settings: Any,
 ) -> Surrogate:  # fmt: skip
     """Train a surrogate. `settings` are fields of `Recipe`. With `checkpoint`, the same call resumes if interrupted.
@@ -177,7 +178,7 @@ def fit(
         raise ValueError(
             f"network must be a class, called as Mine(inputs, outputs, conditions), got a {type(network).__name__}"
         )
-    recipe = Recipe(**settings)
+    recipe, device = Recipe(**settings), training_device(device)
 
     fingerprints = training_fingerprints(train)
     if val is None:

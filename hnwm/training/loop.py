@@ -24,6 +24,7 @@ from ..core import Array, progress_bar
 from ..core.files import PathLike, restore, store
 from ..data.trajectories import Cases
 from ..metrics import rmse
+from ..models.devices import Device, repeatable, training_device
 from ..models.surrogate import Surrogate, load_weights, pack, unpack
 from .batches import Batches, CroppedBatches, GuidedBatches
 from .loss import Loss
@@ -135,7 +136,7 @@ _CHECKPOINT_SECONDS = 30
 
 
 def optimise(
-    model: Surrogate, batches: Batches, val: Sequence[Cases], recipe: Recipe, device: str | None = None,
+    model: Surrogate, batches: Batches, val: Sequence[Cases], recipe: Recipe, device: Device = None,
     checkpoint: PathLike | None = None, progress: bool = True, began: float | None = None,
 ) -> Surrogate:  # fmt: skip
     "A trained copy of `model`. `began` is the `time.perf_counter()` from which a budget in minutes counts."
@@ -159,7 +160,7 @@ def optimise(
     loss_sum, loss_count = torch.zeros((), dtype=torch.float64, device=device), 0  # since the last validation
 
     with (
-        torch.backends.cudnn.flags(enabled=True, deterministic=True),
+        repeatable(),
         torch.random.fork_rng(devices=[device] if device != "cpu" else []),
         torch.enable_grad(),
         progress_bar(100, "training", progress and not rank, bar_format=_BAR) as bar,
@@ -193,11 +194,9 @@ def optimise(
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
 
 
-def place(device: str | None, batch: int) -> tuple[int, int, str]:
+def place(device: Device, batch: int) -> tuple[int, int, str]:
     "This process's rank, the number of processes, and the device to train on."
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    if device != "cpu" and not (device.startswith("cuda") and torch.cuda.is_available()):
-        raise ValueError(f"device must be 'cpu', or 'cuda' where torch can see a GPU, got {device!r}")
+    device = training_device(device)
     if not dist.is_torchelastic_launched():
         return 0, 1, device
     if not dist.is_initialized():
