@@ -75,7 +75,6 @@ def test_a_step_function_finds_its_action_among_the_parameters():
         (lambda: PENDULUM.advance([[1, 0, 0]], 1, actions=[[[np.nan]]]), "finite"),
         (lambda: hnwm.Lorenz().advance([[1, 0, 0]], 1, actions=[[[1.0]]]), "no controls"),
         (lambda: hnwm.Trajectories(np.zeros((2, 5, 1)), actions=np.zeros((2, 5, 1))), "between each"),
-        (lambda: hnwm.simulate(PENDULUM, 2, path="never.h5"), "do not hold actions"),
         (lambda: hnwm.record("Pendulum-v99", 1), "cannot make"),
     ],
 )

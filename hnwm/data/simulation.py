@@ -7,9 +7,10 @@ __all__ = ['JOB_BYTES', 'CHEAP_JOB_ROWS', 'SLOW_JOBS', 'PENDING_BYTES', 'PENDING
            'draw_starts', 'roll_out', 'Regenerated', 'simulate']
 
 # %% ../../nbs/04_data/02_simulation.ipynb #c2
+import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +20,7 @@ from pathlib import Path
 import numpy as np
 
 from ..core import ACTIONS, Array, Columns, as_columns, as_count, progress_bar, split_actions, take
+from ..core.executors import submit
 from ..core.files import PathLike, publish, require_memory
 from ..core.parallel import parallel_for, threads
 from hnwm.data.archive import (
@@ -32,6 +34,8 @@ from hnwm.data.archive import (
     sole_writer,
 )
 from .edits import code_checksum
+from .failures import Failure, by_halves, describe, failures_of, hopeless, summary
+from .forcing import check_forcing, draw_actions
 from .frames import Frames
 from .trajectories import Trajectories
 from ..systems.base import SPLITS, System
@@ -53,28 +57,40 @@ def draw_starts(system: System, split: str, seed: int, rows: Sequence[int]) -> t
     return system.spec.check(np.stack([state for state, _ in drawn])), columns
 
 
-def roll_out(system: System, state: Array, params: Columns, times: Sequence[int] | Array) -> Array:
-    "A batch of starts at each of these increasing times, as `(batch, time, channel, *space)`."
+def _frames_and_errors(
+    system: System, state: Array, params: Columns, times: Sequence[int] | Array
+) -> tuple[Array, dict[int, str]]:
+    "A batch of starts at these times, and what went wrong with some of the cases. Their frames mean nothing."
+    errors: dict[int, str] = {}
+    alive = np.arange(len(state))
     whole = system.has("trajectory")
     if whole:
-        steps = int(times[-1])
-        ((_, columns),) = split_actions([steps], params)
+        [(steps, columns)] = split_actions([int(times[-1])], params)
         out = system.solve_whole(system.spec.check(state), times, system.spec.columns(columns, len(state), steps))
     else:
         out = np.empty((len(state), len(times), *state.shape[1:]), system.dtype)
-    gaps = np.diff(times, prepend=0)
-    for index, (gap, columns) in enumerate(split_actions(gaps, params)):
+    for index, (gap, columns) in enumerate(split_actions(np.diff(times, prepend=0), params)):
+        cases = alive if errors else slice(None)
         if whole:
-            state = out[:, index]
+            state = out[cases, index]
         elif gap:
-            state = np.asarray(system.advance(state, gap, columns))
-        fine = system.possible(state)
-        if not fine.all():
-            where = {name: float(column[~fine][0]) for name, column in params.items() if name != ACTIONS}
-            raise ValueError(
-                f"the solver gave NaN or an impossible state at frame {times[index]}, with parameters {where}"
-            )
-        out[:, index] = state
+            state = np.asarray(system.advance(state, gap, take(columns, cases)))
+        out[cases, index] = state
+        if not (fine := system.possible(state)).all():
+            message = f"the solver gave NaN or an impossible state at frame {times[index]}"
+            errors |= dict.fromkeys(alive[~fine].tolist(), message)
+            state, alive = state[fine], alive[fine]
+            if not len(alive):
+                break
+    return out, errors
+
+
+def roll_out(system: System, state: Array, params: Columns, times: Sequence[int] | Array) -> Array:
+    "A batch of starts at each of these increasing times, as `(batch, time, channel, *space)`."
+    out, errors = _frames_and_errors(system, state, params, times)
+    for case, message in errors.items():
+        where = {name: float(column[case]) for name, column in params.items() if name != ACTIONS}
+        raise ValueError(f"{message}, with parameters {where}")
     return out
 
 # %% ../../nbs/04_data/02_simulation.ipynb #c7
@@ -102,15 +118,66 @@ SLOW_JOBS = 256  # any other system gets at least this many jobs, so that an int
 PENDING_BYTES, PENDING_JOBS = 2e9, 1024  # the most that may be out with an executor
 
 
-def _run_job(system: System, split: str, seed: int, rows: range, frames: int) -> tuple[range, Array, Columns]:
-    state, params = draw_starts(system, split, seed, rows)
-    if system.controls:  # uniformly random, within their bounds
-        low, high = np.transpose(list(system.controls.values()))
+@dataclass
+class _Runs:
+    "What one job made. The frames of a failed run, after its start, are NaN."
+
+    rows: range
+    states: Array
+    params: Columns
+    errors: dict[int, str]  # counted from the job's first row; each is a line, and then any traceback
+
+    def failures(self) -> list[Failure]:
+        cases = np.array(sorted(self.errors), int)
+        messages = [self.errors[case] for case in cases]
+        return failures_of(self.rows.start + cases, messages, self.states[cases, 0], take(self.params, cases))
+
+
+def _draw_inputs(system: System, request: Request, rows: range) -> _Runs:
+    "Runs that have only their first frames, parameters and actions so far."
+    split, seed, spec = request.split, request.seed, request.spec
+    runs = _Runs(rows, np.full((len(rows), 1, *request.shape[2:]), np.nan, request.dtype), {}, {})
+    runs.params = {name: np.full(len(rows), np.nan) for name in spec.params}
+    for cases, drawn in by_halves(
+        lambda some: draw_starts(system, split, seed, rows[some.start : some.stop]), range(len(rows))
+    ):
+        if isinstance(drawn, str):
+            runs.errors[cases.start] = drawn
+            continue
+        runs.states[cases, 0] = drawn[0]
+        for name, column in drawn[1].items():
+            runs.params[name][cases] = column
+    if request.forcing:
         rngs = (np.random.default_rng([seed, SPLITS.index(split), row, 1]) for row in rows)
-        params[ACTIONS] = np.stack([rng.uniform(low, high, (frames - 1, len(low))) for rng in rngs])
-    return rows, roll_out(system, state, params, range(frames)), params
+        steps = request.shape[1] - 1
+        runs.params[ACTIONS] = np.stack([draw_actions(rng, spec.controls, steps, request.forcing) for rng in rngs])
+    return runs
 
 
+def _run_job(system: System, request: Request, rows: range, solved: int, kept: int) -> _Runs:
+    "Solve these runs for `solved` frames, and keep the first `kept`."
+    runs = _draw_inputs(system, request, rows)
+    starts, drawn = runs.states[:, 0], np.delete(np.arange(len(rows)), list(runs.errors))
+
+    def solve(some: range) -> tuple[Array, dict[int, str]]:
+        return _frames_and_errors(system, starts[drawn[some]], take(runs.params, drawn[some]), range(solved))
+
+    runs.states = np.empty((len(rows), kept, *starts.shape[1:]), request.dtype)
+    for some, found in by_halves(solve, range(len(drawn))) if len(drawn) else ():
+        if isinstance(found, str):
+            runs.errors[int(drawn[some.start])] = found
+            continue
+        states, errors = found
+        runs.errors |= {int(drawn[some[case]]): message for case, message in errors.items()}
+        if states.shape == runs.states.shape:  # the usual case, which needs no copy
+            runs.states = states
+        else:
+            runs.states[drawn[some]] = states[:, :kept]
+    runs.states[list(runs.errors)] = np.nan
+    runs.states[:, 0] = starts
+    return runs
+
+# %% ../../nbs/04_data/02_simulation.ipynb #c11
 @dataclass
 class _Jobs:
     "The work of one call to `simulate`. A job is a range of trajectory numbers."
@@ -119,10 +186,12 @@ class _Jobs:
     request: Request
     executor: Executor | None
     progress: bool
+    solved: int  # frames of each run
+    kept: int
 
     @property
     def trajectory_bytes(self) -> int:
-        return prod(self.request.shape[1:]) * self.request.dtype.itemsize
+        return self.solved * prod(self.request.shape[2:]) * self.request.dtype.itemsize
 
     def covering(self, first: int, stop: int) -> list[range]:
         "The jobs that make trajectories `first` to `stop`."
@@ -132,32 +201,53 @@ class _Jobs:
             size = max(size, threads())
         return [range(start, min(start + size, stop)) for start in range(first, stop, size)]
 
-    def run(
-        self, jobs: Sequence[range], label: str = "simulating"
-    ) -> Generator[tuple[range, Array, Columns], None, None]:
-        "The rows, states and parameters of each job, in order."
-        split, seed, frames = self.request.split, self.request.seed, self.request.shape[1]
-        work = partial(_run_job, self.system, split, seed, frames=frames)
+    def run(self, jobs: Sequence[range], label: str = "simulating") -> Generator[_Runs, None, None]:
+        "What each job made, in order."
+        work = partial(_run_job, self.system, self.request, solved=self.solved, kept=self.kept)
         results = (work(rows) for rows in jobs) if self.executor is None else self._submit(self.executor, work, jobs)
-        with progress_bar(sum(map(len, jobs)), f"{label} {split}", self.progress) as bar, closing(results):
-            for rows, states, params in results:
-                yield rows, states, params
-                bar.update(len(rows))
+        with progress_bar(sum(map(len, jobs)), f"{label} {self.request.split}", self.progress) as bar, closing(results):
+            for runs in results:
+                yield runs
+                bar.update(len(runs.rows))
 
-    def _submit(self, executor: Executor, work: Callable, jobs: Sequence[range]) -> Generator:
-        pending: deque[Future] = deque()
+    def run_from(self, first: int, failures: list[Failure]) -> Generator[_Runs, None, None]:
+        "The runs from `first` on. Those that fail join `failures`, and if most do it is an error."
+        count, traceback = self.request.shape[0], ""
+        with closing(self.run(self.covering(first, count))) as results:
+            for runs in results:
+                failures += runs.failures()
+                traceback = traceback or next(iter(runs.errors.values()), "").partition("\n")[2]
+                if hopeless(len(failures), runs.rows.stop, count):
+                    remedy = "That is most of them, so repair the simulator or narrow its starts"
+                    error = ValueError(f"{summary(failures, runs.rows.stop)}. {remedy}")
+                    if traceback:
+                        error.add_note(traceback)
+                    raise error
+                yield runs
+
+    def _submit(self, executor: Executor, work: Callable, jobs: Sequence[range]) -> Generator[_Runs, None, None]:
+        pending: deque[tuple[range, Future]] = deque()
         try:
             for rows in jobs:
-                pending.append(executor.submit(work, rows))
+                pending.append((rows, submit(executor, work, rows)))
                 if len(pending) >= np.clip(PENDING_BYTES // (len(rows) * self.trajectory_bytes), 2, PENDING_JOBS):
-                    yield pending.popleft().result()
+                    yield self._collect(*pending.popleft())
             while pending:
-                yield pending.popleft().result()
+                yield self._collect(*pending.popleft())
         finally:
-            for future in pending:
+            for _, future in pending:
                 future.cancel()
 
-# %% ../../nbs/04_data/02_simulation.ipynb #c11
+    def _collect(self, rows: range, future: Future) -> _Runs:
+        lost = future.exception()
+        if not isinstance(lost, Exception) or isinstance(lost, BrokenExecutor):
+            return future.result()
+        runs = _draw_inputs(self.system, self.request, rows)
+        runs.states = np.insert(runs.states, [1] * (self.kept - 1), np.nan, axis=1)
+        runs.errors = dict.fromkeys(range(len(rows)), f"the executor lost its job: {describe(lost)}")
+        return runs
+
+# %% ../../nbs/04_data/02_simulation.ipynb #c13
 IN_MEMORY = 1e9  # bytes; beyond this a cheap system's data is recomputed
 
 
@@ -165,22 +255,31 @@ def _in_memory(jobs: _Jobs) -> Trajectories:
     system, spec = jobs.system, jobs.request.spec
     count, frames, *frame_shape = jobs.request.shape
     recompute = system.cheap and not system.controls and count * jobs.trajectory_bytes > IN_MEMORY
+    size = count * jobs.trajectory_bytes / (frames if recompute else 1)
+    require_memory(size, f"{count:,} trajectories", "pass path='data.h5' to keep them on disk")
     if recompute:
-        jobs = replace(jobs, request=replace(jobs.request, shape=(count, 1, *frame_shape)))
-    require_memory(count * jobs.trajectory_bytes, f"{count:,} trajectories", "pass path='data.h5' to keep them on disk")
-    out: Array = np.empty(jobs.request.shape, system.dtype)
+        built_in = type(system).__module__.startswith("hnwm.") and system.has("solve")
+        jobs = replace(jobs, solved=1 if built_in else frames, kept=1)
+    out: Array = np.empty((count, jobs.kept, *frame_shape), system.dtype)
     columns = {name: np.empty(count) for name in spec.params}
     if spec.controls:
         columns[ACTIONS] = np.empty((count, frames - 1, len(spec.controls)))
-    for rows, states, params in jobs.run(jobs.covering(0, count)):
-        out[rows.start : rows.stop] = states
-        for name, column in params.items():
-            columns[name][rows.start : rows.stop] = column
+    failures: list[Failure] = []
+    filled = 0
+    for runs in jobs.run_from(0, failures):
+        fine = np.delete(np.arange(len(runs.rows)), list(runs.errors)) if runs.errors else slice(None)
+        rows = slice(filled, filled + len(runs.rows) - len(runs.errors))
+        out[rows], filled = runs.states[fine], rows.stop
+        for name, column in runs.params.items():
+            columns[name][rows] = column[fine]
+    out, columns = out[:filled], take(columns, slice(filled))
     actions = columns.pop(ACTIONS, None)
     whole = Regenerated(system, out[:, 0], columns, frames) if recompute else out
-    return Trajectories(whole, params=columns, actions=actions, spec=spec)
+    data = Trajectories(whole, params=columns, actions=actions, spec=spec)
+    data.failures = failures or ()
+    return data
 
-# %% ../../nbs/04_data/02_simulation.ipynb #c13
+# %% ../../nbs/04_data/02_simulation.ipynb #c15
 SAMPLE_EVERY = 16  # jobs
 
 
@@ -191,13 +290,13 @@ def _reason_to_refuse(path: Path, jobs: _Jobs, code: int) -> str | None:
     archive = Archive(path)
     if not archive.answers(jobs.request):
         return "holds other data"
-    written = jobs.covering(0, archive.done)
+    written = jobs.covering(0, archive.settled)
     chosen = written[::SAMPLE_EVERY]
     edited = archive.code not in (code, None)
     if edited:
         chosen += [rows for index, rows in enumerate(written) if index % SAMPLE_EVERY]
     with closing(jobs.run(chosen, "checking")) as results:
-        if not all(archive.holds(*result) for result in results):
+        if not all(archive.holds(runs.rows, runs.states, runs.params, strict=edited) for runs in results):
             return "holds other data than the simulator gives now"
     if edited:
         archive.record_code(code)
@@ -238,14 +337,17 @@ def _write(jobs: _Jobs, path: Path, code: int, overwrite: bool) -> None:
     draft = Path(f"{path}.partial")
     if not _can_resume(draft, jobs, code, overwrite):
         create_archive(draft, jobs.request, code)
+    archive = Archive(draft)
+    failures = [failure for failure in archive.failures() if failure.run < archive.settled]
     with Writer(draft, jobs.request.spec) as writer:
-        for _, states, params in jobs.run(jobs.covering(writer.done, jobs.request.shape[0])):
-            writer.append(states, params)
+        writer.go_back_to(archive.settled)
+        for runs in jobs.run_from(writer.done, failures):
+            writer.append(runs.states, runs.params, errors=runs.errors)
     if path.exists() and not overwrite:
         raise FileExistsError(f"{path} appeared during the run; move it away and repeat the call, which will resume")
     publish(draft, path)
 
-# %% ../../nbs/04_data/02_simulation.ipynb #c15
+# %% ../../nbs/04_data/02_simulation.ipynb #c17
 def simulate(
     system: System,
     count: int,
@@ -253,21 +355,34 @@ def simulate(
     seed: int = 0,
     *,
     frames: int | None = None,
+    forcing: str = "mixed",
     path: PathLike | None = None,
     overwrite: bool = False,
     executor: Executor | None = None,
     progress: bool = True,
 ) -> Trajectories:
-    "`count` trajectories of a split. With `path` they go to an HDF5 file, and the same call resumes if interrupted."
+    """`count` trajectories of a `split` of `system`, drawn from `seed`.
+
+    `frames` is the length of each, by default the system's own.
+    `forcing` is the kind of actions for a system with controls: `'white'` noise, `'held'` levels, `'smooth'` curves,
+    `'constant'`, or `'mixed'`, which gives each run one of those.
+    With `path` the data goes to an HDF5 file, and the same call resumes if interrupted.
+    `overwrite` replaces a file of other data. `executor` shares out the work, and `progress` shows a bar.
+
+    A run that fails is left out, with a warning, and kept in the result's `failures`. If most fail, it is an error.
+    """
     if not isinstance(system, System):
         raise ValueError(f"expected a System, such as hnwm.Euler() or hnwm.from_step(step, start), got {system!r}")
     if split not in SPLITS:
         raise ValueError(f"split must be one of {SPLITS}, got {split!r}")
-    if path is not None and system.controls:
-        raise ValueError("data files do not hold actions; leave out path= to keep these trajectories in memory")
+    check_forcing(forcing, system.controls)
     count = as_count(count, "count", most=10**8)
     seed = as_count(seed, "seed", least=0)
     frames = as_count(system.frames if frames is None else frames, "frames", least=2, most=10**8)
     shape = (count, frames, len(system.spec.channels), *system.spec.shape)
-    jobs = _Jobs(system, Request(system.spec, shape, np.dtype(system.dtype), split, seed), executor, progress)
-    return _in_memory(jobs) if path is None else _in_file(jobs, Path(path), overwrite)
+    request = Request(system.spec, shape, np.dtype(system.dtype), split, seed, forcing if system.controls else None)
+    jobs = _Jobs(system, request, executor, progress, solved=frames, kept=frames)
+    data = _in_memory(jobs) if path is None else _in_file(jobs, Path(path).expanduser(), overwrite)
+    if data.failures:
+        warnings.warn(f"{summary(data.failures, count)}. They are left out; .failures holds their inputs", stacklevel=2)
+    return data

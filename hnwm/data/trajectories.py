@@ -15,6 +15,7 @@ import numpy as np
 
 from ..core import ACTIONS, Array, Columns, Params, action_window, as_array, as_columns, as_horizon, take
 from ..core.spec import Spec
+from .failures import Failure
 from .frames import Frames, Listed, Part
 from .labels import Labels, are_dates
 
@@ -43,6 +44,8 @@ FEWEST_TO_SPLIT = 5  # with fewer trajectories, the default share of a fifth is 
 class Trajectories:
     "States `(trajectory, time, channel, *space)`, `dt` apart. `details` are further fields of `Spec`."
 
+    failures: Sequence[Failure] = ()  # the runs that `simulate` left out
+
     def __init__(
         self,
         states: Any,
@@ -50,6 +53,7 @@ class Trajectories:
         params: Params = None,
         *,
         actions: Any = None,
+        terminated: Any = False,  # for each trajectory, whether its last frame ended the task, as in Gymnasium
         dates: Any = None,
         labels: Labels | None = None,
         spec: Spec | None = None,
@@ -73,6 +77,9 @@ class Trajectories:
         if self.actions is not None and not self.spec.controls:
             seen = {f"a{index}": (float(one.min()), float(one.max())) for index, one in enumerate(self.actions.T)}
             self.spec = replace(self.spec, controls=seen)
+        if np.shape(terminated) not in ((), (count,)) or not np.isin(terminated, (0, 1)).all():
+            raise ValueError(f"terminated must be True or False for each of the {count} trajectories")
+        self.terminated = np.full(count, terminated, bool)
         self.dt = self.spec.dt
         self.labels = labels or Labels()
         if dates is not None:
@@ -136,14 +143,16 @@ class Trajectories:
         states = self.states[rows if isinstance(rows, slice) else index]
         actions = None if self.actions is None else self.actions[index]
         params, labels = take(self.params, index), self.labels.part(index)
-        return Trajectories(states, params=params, actions=actions, labels=labels, spec=self.spec)
+        ended = self.terminated[index]
+        return Trajectories(states, params=params, actions=actions, terminated=ended, labels=labels, spec=self.spec)
 
     def part(self, rows: Array, firsts: Array, lengths: Array) -> "Trajectories":
         "Part of each of these trajectories: `lengths` frames, from frame `firsts` on."
         params = self.columns(rows, firsts, int(lengths.max()) - 1)
         actions = params.pop(ACTIONS, None)
         states, labels = Part(self.states, rows, firsts, lengths), self.labels.part(rows, firsts)
-        return Trajectories(states, params=params, actions=actions, labels=labels, spec=self.spec)
+        ended = self.terminated[rows] & (firsts + lengths == self.lengths[rows])
+        return Trajectories(states, params=params, actions=actions, terminated=ended, labels=labels, spec=self.spec)
 
     def columns(self, rows: Array, firsts: Array, steps: int) -> Columns:
         "The parameters of these trajectories, and any actions for `steps` steps from these frames."
