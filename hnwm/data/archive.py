@@ -321,18 +321,18 @@ class Writer:
         self.failed = int((self.file["endings"][: self.done] == FAILED).sum())
 
     def append(self, states: Array, params: Columns, **outcome: Any) -> None:
-        "Add whole trajectories. `outcome` is passed to `commit`."
-        self.put(states)
-        self.commit(len(states), params, **outcome)
+        "Add whole trajectories. `outcome` is passed to `finish`."
+        self.put(slice(self.done, self.done + len(states)), 0, states)
+        self.finish(len(states), params, **outcome)
 
-    def put(self, states: Array, first_frame: int = 0) -> None:
-        "Write frames `(trajectory, time, channel, *space)` of the next trajectories. They count after `commit`."
-        where = slice(self.done, self.done + len(states)), slice(first_frame, first_frame + states.shape[1])
+    def put(self, rows: slice, first_frame: int, states: Array) -> None:
+        "Write some frames `(trajectory, time, channel, *space)` of these trajectories. They count after `finish`."
+        where = rows, slice(first_frame, first_frame + states.shape[1])
         states = states.astype(self.file["states"].dtype, copy=False)
         self.file["states"][where] = states
         self.file["crc32"][where] = _checksums(states)
 
-    def commit(
+    def finish(
         self,
         count: int,
         params: Columns,
@@ -340,7 +340,7 @@ class Writer:
         terminated: Array | bool = False,
         errors: Mapping[int, str] | None = None,
     ) -> None:
-        "Finish the next `count` trajectories. `errors` says which of them failed, counted from 0, and how."
+        "Count the next `count` trajectories as written. `errors` says which of them failed, counted from 0, and how."
         rows, frames = slice(self.done, self.done + count), self.file["states"].shape[1]
         records = {
             "params": _as_table(self.spec, params, count),
