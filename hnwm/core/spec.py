@@ -180,15 +180,37 @@ class Spec:
                 "conserved=[('a', 'b')]; a channel that never changes is static="
             )
         for scaling in self.scalings:
+            if isinstance(scaling.by, int) and self.missing_cells[scaling.by].any():
+                raise ValueError(f"{scaling} goes by a channel with missing cells, which has no mean; leave it out")
             if scaled := [name for name in self.log if scaling.channels[self.channels.index(name)]]:
                 raise ValueError(
                     f"channel {scaled[0]!r} is in log= and in a scaling; on a log scale it needs only log="
                 )
 
+    def among(self, names: tuple[str, ...]) -> Array:
+        "For each channel, whether it is one of these."
+        return np.array([name in names for name in self.channels])
+
     @cached_property
     def moving(self) -> Array:
         "The indices of the channels that are not static."
-        return np.flatnonzero([name not in self.static for name in self.channels])
+        return np.flatnonzero(~self.among(self.static))
+
+    @cached_property
+    def held(self) -> Array:
+        "For each channel, whether a solid cell keeps its value."
+        return self.among(() if self.solid is None else self.solid.holds or self.channels)
+
+    @cached_property
+    def totals(self) -> Array:
+        "`conserved` as a matrix of weights, `(total, channel)`."
+        weights = [[total.get(name, 0.0) for name in self.channels] for total in self.conserved]
+        return np.reshape(weights, (-1, len(self.channels)))
+
+    @cached_property
+    def counted(self) -> float:
+        "How many values of the average cell count in an error."
+        return float(self.present[self.moving].sum() / prod(self.shape))
 
     @cached_property
     def missing_cells(self) -> Array:

@@ -20,6 +20,7 @@ from ..core.spec import Spec
 from ..core.symmetry import Symmetry
 from .network import Network
 from .ranges import Ranges, clamp_limits
+from .rules import conserve, hold
 from .scaling import Encoder, own_units, per_cell
 from ..trust.probe import FURTHER, first_mirror, halves
 
@@ -114,17 +115,33 @@ class SurrogateModule(nn.Module):
         if state.ndim > 2 + len(self.spec.shape):
             return self._scene_pass(state, condition, units, guess)
         later, log_error = self.network(state, condition, units, guess)
-        base = state if guess is None else guess  # what the network changed
-        hard_floor, hard_ceiling, soft_floor, soft_ceiling = (
-            per_cell(row[None], state) for row in self.limits.to(state.device)
-        )
-        floor = torch.maximum(torch.minimum(soft_floor, base), hard_floor)
-        ceiling = torch.minimum(torch.maximum(soft_ceiling, base), hard_ceiling)
-        later = later.clamp(floor, ceiling)
-        if self.spec.constraint is not None:
-            later = self.spec.constraint.repair(later)
         unit = self.network.scaling.error_unit(units, condition[:, :1])
-        return later, unit * _mean_and_rms(log_error.clamp(max=MOST_LOG_ERROR).exp())
+        return self.settle(state, later, guess), unit * _mean_and_rms(log_error.clamp(max=MOST_LOG_ERROR).exp())
+
+    def settle(self, state: Tensor, later: Tensor, guess: Tensor | None = None) -> Tensor:
+        "The network's prediction, made to keep the limits and the rules of the physics."
+        spec, scaling = self.spec, self.network.scaling
+        base = state if guess is None else guess  # what the network changed
+        later = hold(spec, state, later.clamp(*self._limits_around(base, base)))
+        if spec.fixed is not None:
+            later = torch.where(torch.from_numpy(spec.fixed.array).to(state.device), state, later)
+        if spec.conserved:
+            old, new = state.double(), later.double()
+            size = per_cell(scaling.spread[None], old).expand_as(old)
+            if spec.log:
+                floor = per_cell(scaling.floor[None], old)
+                size = torch.where(floor > 0, new.abs() + floor, size)
+            limits = self._limits_around(torch.minimum(old, new), torch.maximum(old, new))
+            later = conserve(old.new_tensor(spec.totals.tolist()), old, new, size, *limits).to(state.dtype)
+        return later if spec.constraint is None else spec.constraint.repair(later)
+
+    def _limits_around(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+        "The floor and the ceiling of each value. The soft limits give way to `low` and `high`."
+        hard_floor, hard_ceiling, soft_floor, soft_ceiling = (
+            per_cell(row[None], low) for row in self.limits.to(low.device)
+        )
+        floor = torch.maximum(torch.minimum(soft_floor, low), hard_floor)
+        return floor, torch.minimum(torch.maximum(soft_ceiling, high), hard_ceiling)
 
     def _scene_pass(
         self, state: Tensor, condition: Tensor, units: Tensor, guess: Tensor | None
@@ -151,8 +168,8 @@ class SurrogateModule(nn.Module):
             second = _mirrored(mirror, second, undo=True)
         else:
             second = self.chain(state, halves(horizon, self.horizon), columns, FURTHER)[0]
-        gaps = torch.linalg.vector_norm((prediction - second).double(), dim=1)
-        root_channels = sqrt(state.shape[1])
+        gaps = torch.linalg.vector_norm(self.network.gap(prediction, second).double(), dim=1)
+        root_channels = sqrt(self.spec.counted)
         mean, rms = torch.hypot(_mean_and_rms(gaps) / root_channels, expected).unbind(dim=1)
         return TensorTrust(prediction, gaps.to(state.dtype), mean * root_channels, rms)
 

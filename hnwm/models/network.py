@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from ..core.spec import Spec
 from .grids import convolve, fold, to_cells, to_patches, unfold
+from .rules import hold
 from .scaling import HORIZON_ENTRIES, Normaliser
 
 # %% ../../nbs/05_surrogates/01_network.ipynb #c7
@@ -233,19 +234,20 @@ class Network(nn.Module):
             raise ValueError(f"a vector state takes one level, got widths {architecture.widths}")
         if backbone is not None and architecture.patch != 1:
             raise ValueError(f"your own network works on cells, so patch must be 1, got {architecture.patch}")
-        self.architecture, self.periodic, self.guided = architecture, spec.periodic, guided
+        self.architecture, self.spec, self.periodic, self.guided = architecture, spec, spec.periodic, guided
         channels, embed = len(spec.channels), architecture.embed
-        inputs = channels * (2 if architecture.magnify else 1) * (2 if guided else 1)
+        self.inputs = inputs = channels * (1 + architecture.magnify) * (1 + guided) + (spec.missing is not None)
         params = 0 if architecture.blind else len(spec.params)
         self.conditions = HORIZON_ENTRIES + params + architecture.plan * len(spec.controls)
 
-        self.scaling = Normaliser(channels, architecture.squash, architecture.magnify)
+        self.scaling = Normaliser(channels, architecture.squash, architecture.magnify, bool(spec.log))
         self.backbone: nn.Module
         if backbone is None:
             self.backbone = UNet(inputs, architecture, spec.periodic)
         else:
             self.backbone = backbone(inputs, architecture.widths[0], self.conditions)
-        self.heads = Heads(channels, architecture, len(spec.shape))
+        self.heads = Heads(len(spec.moving), architecture, len(spec.shape))
+        self._output_of = [max(int((spec.moving <= channel).sum()) - 1, 0) for channel in range(channels)]
         self.embedding = nn.Sequential(
             Layer(self.conditions, embed, activation=F.hardswish), Layer(embed, embed, activation=F.hardswish)
         )
@@ -264,20 +266,39 @@ class Network(nn.Module):
         "`units`, `(batch, channel)`, puts each case in its own units. A guided network corrects `guess`."
         units = state.new_ones(state.shape[:2]) if units is None else units
         dtype, space = self.heads.change.weight.dtype, state.shape[2:]
-        seen, condition = self.scaling(state, units).to(dtype), condition.to(dtype)
-        if guess is not None:
-            seen = torch.cat([seen, self.scaling(guess, units).to(dtype)], dim=1)
+        seen, sides = self._shown([state] if guess is None else [state, guess], units, dtype)
+        condition = condition.to(dtype)
         embedding = self.embedding(condition)
         if self.custom_backbone:
             features = self._checked(self.backbone(seen, condition), state)
         else:
             features = self.backbone(seen, embedding)
         change, forget, log_error = self.heads(features, embedding, space)
+        if self.spec.static:  # such a channel has no output, so it borrows one that `hold` then discards
+            change = change[:, self._output_of]
         if guess is None:
-            later = self.scaling.later(state, units, condition[:, :1], change, forget)
+            later = self.scaling.later(sides[0], units, condition[:, :1], change, forget)
         else:
-            later = self.scaling.corrected(guess, state, units, condition[:, :1], change, forget)
-        return later.to(state.dtype), log_error
+            later = self.scaling.corrected(sides[1], sides[0], units, condition[:, :1], change, forget)
+        return hold(self.spec, state, self.scaling.expand(later.to(state.dtype))), log_error
+
+    def _shown(self, sides: list[Tensor], units: Tensor, dtype: torch.dtype) -> tuple[Tensor, list[Tensor]]:
+        "What the backbone sees of a state and any guess, and those two compressed, with zeros in the missing cells."
+        missing = None if self.spec.missing is None else sides[0].isnan()
+        sides = [self.scaling.compress(side if missing is None else side.where(~missing, 0.0)) for side in sides]
+        views = [self.scaling(side, units).to(dtype) for side in sides]
+        seen = views[0] if len(views) == 1 else torch.cat(views, dim=1)
+        if missing is not None:  # they are shown as zeros, and one more input says where they are
+            blank = torch.cat([missing] * (seen.shape[1] // missing.shape[1]), dim=1)
+            seen = torch.cat([seen.where(~blank, 0.0), missing.to(dtype).mean(dim=1, keepdim=True)], dim=1)
+        return seen, sides
+
+    def gap(self, first: Tensor, second: Tensor) -> Tensor:
+        "The difference of two batches as the network is judged on it: compressed, and zero in the missing cells."
+        if self.spec.missing is not None:
+            present = ~(first.isnan() & second.isnan())
+            first, second = first.where(present, 0.0), second.where(present, 0.0)
+        return self.scaling.compress(first) - self.scaling.compress(second)
 
     def dry_run(self, space: Sequence[int]) -> None:
         "One pass on zeros, for hooks that watch the layers."

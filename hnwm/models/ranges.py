@@ -16,9 +16,12 @@ from ..core.spec import Spec, flat
 
 # %% ../../nbs/05_surrogates/07_ranges.ipynb #c5
 def summarise(state: Array) -> Array:
-    "The minimum, mean and maximum of each channel of each case, as `(batch, 3, channel)`."
+    "The minimum, mean and maximum of each channel of each case, as `(batch, 3, channel)`. Missing cells are left out."
     cells = flat(state)
-    return np.stack([cells.min(2), cells.mean(2), cells.max(2)], axis=1).astype(np.float64)
+    means = cells.mean(2)
+    if np.isnan(means).any():
+        means = np.nansum(cells, 2) / np.maximum(np.isfinite(cells).sum(2), 1)
+    return np.stack([np.fmin.reduce(cells, 2), means, np.fmax.reduce(cells, 2)], axis=1).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ def clamp_limits(spec: Spec, ranges: Ranges, dtype: type | np.dtype) -> Array:
     lowest, highest = ranges.states[0, 0], ranges.states[1, 2]
     room = (highest - lowest) / 2
     floor, ceiling = lowest - room, highest + room
+    floor = np.where(spec.among(spec.log), 1.5 * np.minimum(lowest, 0), floor)
     for channel in spec.constraint.positive if spec.constraint else ():
         floor[channel] = lowest[channel] / 2
     return np.concatenate([spec.bounds(dtype), np.stack([floor, ceiling]).astype(dtype)])

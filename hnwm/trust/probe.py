@@ -40,6 +40,7 @@ class Trust:
     error_map: Array  # (batch, *space): the distance between the two paths in each cell
     score: Array  # (batch,): higher is less trustworthy; infinite if either path is not finite
     estimate: Array  # (batch,): the RMSE that the default score expects; for any other, the score again
+    # With `log=` channels, the default map, score and estimate measure those channels by their relative error.
 
     def __repr__(self) -> str:
         span = f", scores {self.score.min():.3g} to {self.score.max():.3g}" if len(self.score) else ""
@@ -61,12 +62,12 @@ def step_doubling(model: Stepper, state: Array, horizon: int, params: Columns, l
         if usable.any():
             doubled[usable] = checked_advance(model, doubled[usable], leap, take(during, usable))
     with np.errstate(invalid="ignore", over="ignore"):
-        gaps = error_map(direct, doubled)
+        gaps = error_map(direct, doubled, spec)
         score = case_mean(gaps)
     return Trust(direct, gaps, score, score)
 
 # %% ../../nbs/06_trust/01_probe.ipynb #c10
-def combine_scores(gaps: Array, channels: int, expected: Array, doubled: bool = False) -> tuple[Array, Array]:
+def combine_scores(gaps: Array, channels: float, expected: Array, doubled: bool = False) -> tuple[Array, Array]:
     "Each case's score and estimate, from the map of gaps and the mean and RMS of the error that the network expects."
     gap = mean_and_rms(gaps) / np.sqrt(channels)
     if doubled:
@@ -90,6 +91,13 @@ class SelfChecking(Protocol):
 
     def leap(self, state: Array, horizon: int, params: Columns, doubt: bool, further: float) -> tuple[Array, Array]:
         "The later state and, with `doubt`, the mean and RMS of the expected error. `further` adds to the reach."
+
+
+def _gaps(model: SelfChecking, first: Array, second: Array) -> Array:
+    "The distance between two answers in each cell. A model that works on a log scale is measured on it."
+    if model.spec.log and (compress := getattr(model, "compress", None)):
+        first, second = compress(first), compress(second)
+    return error_map(first, second, model.spec)
 
 
 FURTHER = 4.0  # half-ranges that the second path adds to the reach
@@ -146,7 +154,7 @@ def _with_shared_guess(model: SelfChecking) -> Guided | None:
 def guided_probe(model: Guided, state: Array, horizon: int, params: Columns) -> Trust:
     "The default probe of a guided model, on checked input. The guide runs once for each pass."
     mirror = first_mirror(model.spec) if model.second_pass else None
-    channels, total = state.shape[1], np.zeros((len(state), 2))
+    channels, total = model.spec.counted, np.zeros((len(state), 2))
     state, corrections = state.copy(), np.empty_like(state[:, 0])
     second = mirror(state).copy() if mirror else state
     for leap, during in split_actions(legs(horizon, model.horizon), params):
@@ -158,9 +166,9 @@ def guided_probe(model: Guided, state: Array, horizon: int, params: Columns) -> 
             if mirror:
                 second[rows], _ = model.leap(second[rows], steps, some, False, FURTHER, mirror(guess))
             else:
-                corrections[rows] = error_map(state[rows], guess)
+                corrections[rows] = _gaps(model, state[rows], guess)
     if mirror:
-        gaps = error_map(state, mirror.undo(second))
+        gaps = _gaps(model, state, mirror.undo(second))
         return Trust(state, gaps, *combine_scores(gaps, channels, total))
     score, estimate = total[:, 0] * np.sqrt(channels), total[:, 1]
     size = case_mean(corrections)
@@ -176,7 +184,7 @@ _WORTH_TWO_THREADS = 10_000  # values in a single state
 
 def mirror_probe(model: SelfChecking, state: Array, horizon: int, params: Columns, doubled: bool = False) -> Trust:
     "The default probe, on checked input."
-    batch, channels = state.shape[:2]
+    batch, channels = len(state), model.spec.counted
     trust = Trust(np.empty_like(state), np.empty_like(state[:, 0]), np.empty(batch), np.empty(batch))
     threaded = model.compiled and getattr(model, "cheap", True)  # a user's guide may not be safe in threads
     side_by_side = threaded and batch == 1 and state.size > _WORTH_TWO_THREADS
@@ -193,7 +201,7 @@ def mirror_probe(model: SelfChecking, state: Array, horizon: int, params: Column
                 found["second"] = second_path(*question, doubled)
 
         parallel_for(walk, 2, chunk=1 if side_by_side else 2)
-        gaps = error_map(found["direct"], found["second"])
+        gaps = _gaps(model, found["direct"], found["second"])
         return Trust(found["direct"], gaps, *combine_scores(gaps, channels, found["expected"], doubled))
 
     def probe_rows(rows: slice) -> None:

@@ -23,7 +23,7 @@ from ...core.parallel import kernel
 from .lanes import LANES, TILE, load, put, ramp, tile
 from ..grids import convolve, fold, to_cells, to_patches
 from ..network import Block, Conv, Down, Film, Heads, Layer, Network, Stage, UNet, Up
-from ..scaling import LARGEST, LENS, MOST_CORRECTION, Normaliser
+from ..scaling import LARGEST, LENS, MOST_CORRECTION, MOST_LOG, Normaliser
 
 # %% ../../../nbs/10_speed/05_engine.ipynb #c5
 _ACTIVATIONS = (None, F.hardswish, F.hardsigmoid)  # the kernel knows each by its place here
@@ -68,26 +68,64 @@ def _show(state: Array, units: Array, statistics: Array, settings: Array, planes
     "Write what the network sees of one `(channel, cell)` state into the first of these planes."
     channels, cells = state.shape
     magnify, squash, cutoff = settings[4:7]
-    one, largest, squashing = np.float32(1), np.float32(cutoff), np.float32(squash)
+    one, largest = np.float32(1), np.float32(cutoff)
     for channel in range(channels):
         unit = units[channel]
         centre, lens = statistics[0, channel] * unit, statistics[3, channel] * unit
         inverse_spread = statistics[1, channel] / unit
         for cell in range(cells):
             z = min(max(np.float32((state[channel, cell] - centre) * inverse_spread), -largest), largest)
-            planes[channel, cell] = z / np.sqrt(one + squashing * abs(z))
+            planes[channel, cell] = z / np.sqrt(one + abs(z)) if squash else z
         for cell in range(cells if magnify else 0):
             old = state[channel, cell]
             planes[channels + channel, cell] = old / (abs(old) + lens) * np.float32(4) - np.float32(2)
 
 
 @kernel
+def _blank(state: Array, planes: Array) -> None:
+    "Zero the missing cells in every view of one state. The last plane gets the share of channels that are missing."
+    channels, cells = state.shape
+    last, zero, share = len(planes) - 1, np.float32(0), np.float32(1 / channels)
+    planes[last] = zero
+    for plane in range(last):
+        values = state[plane % channels]
+        for cell in range(cells):
+            planes[plane, cell] = zero if np.isnan(values[cell]) else planes[plane, cell]
+        for cell in range(cells if plane < channels else 0):
+            planes[last, cell] += share if np.isnan(values[cell]) else zero
+
+
+@kernel
+def _compress(state: Array, floors: Array, gain: float) -> Array:
+    "`Normaliser.compress`, for `(case, channel, cell)`."
+    out = state.copy()
+    for case in range(len(state)):
+        for channel in range(len(floors)):
+            for cell in range(state.shape[2] if floors[channel] else 0):
+                value = state[case, channel, cell]
+                out[case, channel, cell] = np.copysign(gain * np.log1p(abs(value) / floors[channel]), value)
+    return out
+
+
+@kernel
+def _expand(later: Array, floors: Array, gain: float, most: float) -> None:
+    "`Normaliser.expand`, in place."
+    for case in range(len(later)):
+        for channel in range(len(floors)):
+            for cell in range(later.shape[2] if floors[channel] else 0):
+                value = later[case, channel, cell]
+                size = floors[channel] * np.expm1(np.minimum(abs(value) / gain, most))
+                later[case, channel, cell] = np.copysign(size, value)
+
+
+@kernel
 def _pass(
     state: Array, guess: Array, condition: Array, units: Array, later: Array, log_error: Array, statistics: Array,
-    settings: Array, inward: Array, outward: Array, work: Array, program: Array, tables: Array, weights: Array,
+    settings: Array, moving: Array, inward: Array, outward: Array,
+    work: Array, program: Array, tables: Array, weights: Array,
 ) -> None:  # fmt: skip
     cases, channels, cells = state.shape
-    planes_at, condition_at, condition_width, error_at, magnify, _, _, guided, count = settings
+    planes_at, condition_at, condition_width, error_at, magnify, _, _, guided, count, inputs, masked = settings
     planes = work[planes_at : planes_at + cases * count * cells].reshape(cases, count, cells)
     for case in range(cases):
         for entry in range(condition.shape[1]):
@@ -95,11 +133,15 @@ def _pass(
         _show(state[case], units[case], statistics, settings, planes[case])
         if guided:
             _show(guess[case], units[case], statistics, settings, planes[case, (1 + magnify) * channels :])
+        if masked:
+            _blank(state[case], planes[case, :inputs])
     _move(work, inward, cases)
     _run(work, program, tables, weights, cases)
     _move(work, outward, cases)
+    outputs = len(moving)
     for case in range(cases):
-        for channel in range(channels):
+        for output in range(outputs):
+            channel = np.uint64(moving[output])
             unit = units[case, channel]
             centre = statistics[0, channel] * unit
             change_scale = statistics[2, channel] * unit * condition[case, 0]
@@ -107,14 +149,14 @@ def _pass(
                 bound = statistics[4, channel] * unit
                 for cell in range(cells):
                     old, rough = state[case, channel, cell], guess[case, channel, cell]
-                    change, keep = planes[case, channel, cell], planes[case, channels, cell]
+                    change, keep = planes[case, output, cell], planes[case, outputs, cell]
                     correction = change * change_scale + keep * (old - rough)
                     later[case, channel, cell] = rough + min(max(correction, -bound), bound)
             else:
                 varies = np.float32(change_scale > 0)
                 for cell in range(cells):
                     old = state[case, channel, cell]
-                    change, forget = planes[case, channel, cell], planes[case, channels, cell]
+                    change, forget = planes[case, output, cell], planes[case, outputs, cell]
                     later[case, channel, cell] = old + change * change_scale - forget * varies * (old - centre)
         for position in range(log_error.shape[1]):
             log_error[case, position] = work[error_at + (case * log_error.shape[1] + position) * LANES]
@@ -228,6 +270,7 @@ class Engine:
         lens, bound = LENS * scaling.spread, MOST_CORRECTION * scaling.change_scale
         statistics = torch.stack([scaling.centre, 1 / scaling.spread, scaling.change_scale, lens, bound])
         self._statistics = {4: statistics.float().numpy(), 8: statistics.double().numpy()}  # by the bytes in a number
+        self._logs = (scaling.floor.double().numpy(), float(scaling.gain)) if scaling.logs else None
         self._local = threading.local()
 
     def __call__(
@@ -238,8 +281,12 @@ class Engine:
             self._local.work = _aligned(self._size)
         program = self._program if log_error.size else self._program[: self._steps_without_errors]
         layers = self._local.work, program, self._tables, self._weights
+        if self._logs:
+            state, guess = _compress(state, *self._logs), None if guess is None else _compress(guess, *self._logs)
         guess = state if guess is None else guess  # only a guided network reads it
         _pass(state, guess, condition, units, later, log_error, self._statistics[state.itemsize], *self._ends, *layers)
+        if self._logs:
+            _expand(later, *self._logs, MOST_LOG)
 
     def _reserve(self, grid: tuple[int, ...], width: int, cases: int | None = None) -> Tensor:
         "Room for a value: the offset of each position of each case, by default for a whole group."
@@ -285,11 +332,11 @@ class Engine:
     def _connect(
         self, network: Network, space: tuple[int, ...], condition: Tensor, patches: Tensor,
         outputs: dict[Layer | None, Tensor],
-    ) -> tuple[Array, Array, Array]:  # fmt: skip
-        "What `_pass` needs around the layers: its settings, the moves into patches, and the moves back into cells."
-        architecture, heads, channels = network.architecture, network.heads, len(network.scaling.centre)
+    ) -> tuple[Array, Array, Array, Array]:  # fmt: skip
+        "What `_pass` needs around the layers: settings, the channels to write, and the moves into patches and back."
+        architecture, heads, moving = network.architecture, network.heads, network.spec.moving
         patch, cells_in_patch = architecture.patch, architecture.patch ** len(space)
-        inputs = channels * (1 + architecture.magnify) * (1 + network.guided)
+        inputs, channels = network.inputs, len(moving)
         plane_count = max(inputs, 2 * channels)  # they hold the outputs too
         count = plane_count * prod(space)
         planes_at = int(self._reserve((), count).min())
@@ -307,4 +354,5 @@ class Engine:
 
         offsets = planes_at, int(condition.min()), _padded(network.conditions), int(outputs[heads.error].min())
         settings = [*offsets, architecture.magnify, architecture.squash, LARGEST, network.guided, plane_count]
-        return np.array(settings, np.int64), inward, outward
+        settings += [inputs, network.spec.missing is not None]
+        return np.array(settings, np.int64), moving, inward, outward

@@ -21,6 +21,7 @@ from ...core.symmetry import rescale
 from ...metrics import mean_and_rms
 from .engine import Engine
 from .lanes import words_at
+from .settle import Settle
 from ..module import MOST_LOG_ERROR, SLACK, SurrogateModule
 from ..scaling import FIRST_GUESS, HORIZON_ENTRIES, OCTAVES_PER_UNIT
 
@@ -82,21 +83,6 @@ def _encode(share: Array, values: Array, scales: Array, reach: float, octaves: f
             scaled = (value - middle) * inverse_half_range
             condition[case, 3 + index] = min(max(scaled, lowest - reach), highest + reach)
 
-
-@kernel
-def _clamp(later: Array, state: Array, limits: Array) -> None:
-    "Clamp the predictions `later` in place. Both arrays are `(batch, channel, cell)`."
-    batch, channels, cells = later.shape
-    for case in range(batch):
-        for channel in range(channels):
-            hard_floor, hard_ceiling = limits[0, channel], limits[1, channel]
-            soft_floor, soft_ceiling = limits[2, channel], limits[3, channel]
-            for cell in range(cells):
-                old, new = state[case, channel, cell], later[case, channel, cell]
-                floor = max(min(soft_floor, old), hard_floor)
-                ceiling = min(max(soft_ceiling, old), hard_ceiling)
-                later[case, channel, cell] = floor if new < floor else ceiling if new > ceiling else new
-
 # %% ../../../nbs/10_speed/07_fast_path.ipynb #c10
 class FastPath:
     "A module's leap, compiled. It holds while `watch.unchanged()`."
@@ -109,7 +95,7 @@ class FastPath:
         self._conditions = module.network.conditions
         self._change_scale = module.network.scaling.change_scale.double().numpy().copy()
         self._scales = np.array([list(vars(scale).values()) for scale in self.encoder.params.values()]).reshape(-1, 5)
-        self._limits = {4: module.limits.float().numpy(), 8: module.limits.numpy()}  # by the bytes in a number
+        self._settle = Settle(module)
         self._needs_means = any(not isinstance(scaling.by, str) for scaling in self.spec.scalings)
 
     def leap(
@@ -160,10 +146,9 @@ class FastPath:
         log_error = np.empty((len(state), engine.positions if errors else 0), np.float32)
 
         def run(rows: slice) -> None:
-            engine(before[rows], condition[rows], units[rows], later[rows], log_error[rows], base[rows])
-            _clamp(later[rows], base[rows], self._limits[state.itemsize])
-            if self.spec.constraint is not None:
-                self.spec.constraint.repair_in_place(later[rows].reshape(-1, *state.shape[1:]))
+            old, new, rough = before[rows], later[rows], None if guess is None else base[rows]
+            engine(old, condition[rows], units[rows], new, log_error[rows], rough)
+            self._settle(old, new, old if rough is None else rough)
 
         parallel_for(run, len(state), engine.group)
         if not errors:
