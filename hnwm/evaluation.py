@@ -57,7 +57,8 @@ def evaluate(
             later, score = model.advance(cases.state, cases.horizon, cases.params), np.full(len(cases), np.nan)
         found = {"score": score}
         for method, guess in {"surrogate": later, "no change": cases.state}.items():
-            found |= {f"{method}/rmse": rmse(guess, cases.truth), f"{method}/vrmse": vrmse(guess, cases.truth)}
+            found[f"{method}/rmse"] = rmse(guess, cases.truth, model.spec)
+            found[f"{method}/vrmse"] = vrmse(guess, cases.truth, model.spec)
         return found
 
     repeats = ceil(FEWEST_CASES / len(data))
@@ -90,7 +91,7 @@ def typical_case(model: Surrogate, cases: Cases) -> tuple[Array, Columns]:
     "That case as a batch of one, with its parameters. Where a state may hold many bodies, it is a scene of twelve."
     if model.spec.scenes:
         return cases.state[:SHOWN_BODIES].T[None], take(cases.params, [0])
-    error = rmse(model.advance(cases.state, cases.horizon, cases.params), cases.truth)
+    error = rmse(model.advance(cases.state, cases.horizon, cases.params), cases.truth, model.spec)
     row = [np.argsort(error)[int(SHOWN_QUANTILE * len(error))]]
     return cases.state[row], take(cases.params, row)
 

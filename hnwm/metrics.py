@@ -83,7 +83,7 @@ def _counted(state: Array, spec: Spec | None) -> tuple[Array, Array]:
         return np.arange(state.shape[1]), np.zeros((state.shape[1], 0), bool)
     if state.shape[1] != len(spec.channels) or spec.missing is not None:
         spec.check_shape(state.shape)
-    return spec.moving, spec.missing_cells
+    return spec.scored, spec.missing_cells
 
 
 def _squared_errors(prediction: Array, truth: Array, spec: Spec | None) -> tuple[Array, Array]:
@@ -96,10 +96,10 @@ def _squared_errors(prediction: Array, truth: Array, spec: Spec | None) -> tuple
 
 
 def rmse(prediction: Array, truth: Array, spec: Spec | None = None) -> Array:
-    "The RMSE of each case. With `spec`, static channels and missing cells are left out."
-    if spec is not None and (spec.static or spec.missing is not None):
+    "The RMSE of each case. With `spec`, static channels, earlier frames and missing cells are left out."
+    if spec is not None and (spec.static or spec.history or spec.missing is not None):
         sums, cells = _squared_errors(prediction, truth, spec)
-        return np.sqrt(sums.sum(axis=1) / cells[spec.moving].sum())
+        return np.sqrt(sums.sum(axis=1) / cells[spec.scored].sum())
     prediction, truth = _alike(prediction, truth)
     rows = len(truth), prod(truth.shape[1:])
     out = np.empty(len(truth))

@@ -89,11 +89,14 @@ def five_panels(
     prediction: Array,
     truth: Array,
     trust_map: Array,
-    channel: int = 0,
+    channel: int | None = None,
     title: str = "",
     figure: Figure | None = None,
 ) -> Figure:
-    "The picture for one case. The states are `(channel, *space)`, and `trust_map` is `(*space)`."
+    """The picture for one case. The states are `(channel, *space)`, and `trust_map` is `(*space)`.
+
+    On a grid it shows `channel`, by default the first that counts in the error. Missing cells are left blank."""
+    channel = int(spec.scored[0]) if channel is None else channel
     scene = state.ndim > 1 + len(spec.shape)
     figure = figure or Figure(figsize=(13, 3.3), dpi=72, layout="constrained")
     panels = list(figure.axes[:5] or figure.subplots(1, 5, subplot_kw={"projection": "3d"} if scene else {}))
@@ -107,14 +110,16 @@ def five_panels(
     elif spec.shape:
         shown, label = [one[channel] for one in states], _name(spec, channel)
     else:
-        shown, label = states, "value"
+        shown, label = [one[: len(spec.observed)] for one in states], "value"
     scaled_by = shown[1:] if len(spec.shape) > 1 else shown  # a blast's first frame would hide the rest
-    low, high = np.min(scaled_by), np.max(scaled_by)
+    low, high = np.nanmin(scaled_by), np.nanmax(scaled_by)
     _draw_group(figure, panels[:3], spec, shown, states, label, cmap="viridis", vmin=low, vmax=high)
 
-    maps = [trust_map, error_map(prediction[None], truth[None])[0]]
+    maps = [trust_map, error_map(prediction[None], truth[None], spec)[0]]
+    if spec.missing is not None:
+        maps = [np.where(spec.missing.array[spec.scored].all(axis=0), np.nan, one) for one in maps]
     label = "distance, over all channels"
-    _draw_group(figure, panels[3:], spec, maps, [prediction] * 2, label, cmap="magma", vmin=0, vmax=np.max(maps))
+    _draw_group(figure, panels[3:], spec, maps, [prediction] * 2, label, cmap="magma", vmin=0, vmax=np.nanmax(maps))
     return figure
 
 # %% ../nbs/11_internals/13_plots.ipynb #c13

@@ -155,13 +155,15 @@ def explorer(model: Surrogate | None = None, truth: System | Trajectories | None
     def draw(horizon: int, channel: int = 0, **choice: Any) -> Figure:
         state, params, later = source.case(horizon, **choice)
         trust = probe(model, state, horizon, params)
-        title = f"{horizon} steps ahead: RMSE {rmse(trust.prediction, later)[0]:.3g}, estimated {trust.estimate[0]:.3g}"
+        [error] = rmse(trust.prediction, later, model.spec)
+        title = f"{horizon} steps ahead: RMSE {error:.3g}, estimated {trust.estimate[0]:.3g}"
         return five_panels(
             model.spec, state[0], trust.prediction[0], later[0], trust.error_map[0], channel, title, figure
         )
 
     if model.spec.shape:
-        controls["channel"] = ui.Dropdown(options=[(name, index) for index, name in enumerate(model.spec.channels)])
+        options = [(name, index) for index, name in enumerate(model.spec.observed)]
+        controls["channel"] = ui.Dropdown(options=options, value=int(model.spec.scored[0]))
     return Viewer(draw, horizon=_slider(2, model.horizon, model.horizon), **controls)
 
 # %% ../nbs/02_guides/06_widgets.ipynb #c10
@@ -194,7 +196,7 @@ def dial(model: Surrogate, system: System, split: str = "test", count: int = 100
         question = cases.state[[row]], model.horizon, take(cases.params, [row])
         trust, probing = timed(probe, model, *question)
         _, solving = timed(checked_advance, system, *question)
-        found.append([trust.score[0], rmse(trust.prediction, cases.truth[[row]])[0], probing, solving])
+        found.append([trust.score[0], rmse(trust.prediction, cases.truth[[row]], model.spec)[0], probing, solving])
     score, error, probing, solving = np.array(sorted(found[1:])).T
     # Entry k of each of these is for keeping the k cases with the lowest scores.
     mean_error = np.cumsum([0, *error]) / count

@@ -17,7 +17,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import ACTIONS, Array, Columns, Params, as_array, as_columns
+from . import ACTIONS, Array, Columns, Params, as_array, as_columns, as_count
 from .cells import Cells, Solid
 from .constraints import Constraint, constraint_from
 from .parallel import kernel
@@ -123,11 +123,14 @@ class Spec:
     missing: Cells | None = None  # cells that are NaN in every state, and in no error
     fixed: Cells | None = None  # cells that keep their values
     solid: Solid | None = None  # more such cells, marked by a static channel
+    history: int = 0  # earlier frames that a state holds, as changes after the channels of the latest one
     step_seconds: float | None = field(default=None, compare=False, repr=False)  # of the solver, as `simulate` timed it
 
     def __post_init__(self) -> None:
         if len(self.shape) > 3 or 0 in self.shape or not self.channels:
             raise ValueError(f"a state needs channels and 0 to 3 space axes, got {(len(self.channels), *self.shape)}")
+        if len(self.channels) % (as_count(self.history, "history", 0) + 1):
+            raise ValueError(f"{self.channels} cannot hold a history of {self.history}; use data.with_history(n)")
         if not 0 < self.dt < inf:
             raise ValueError(f"dt must be a positive number, got {self.dt}")
         flags = (self.periodic or False,) * len(self.shape) if np.size(self.periodic) == 0 else self.periodic
@@ -196,6 +199,16 @@ class Spec:
         "The indices of the channels that are not static."
         return np.flatnonzero(~self.among(self.static))
 
+    @property
+    def observed(self) -> tuple[str, ...]:
+        "The channels of the latest frame, which are all of them unless there is a history."
+        return self.channels[: len(self.channels) // (self.history + 1)]
+
+    @cached_property
+    def scored(self) -> Array:
+        "The indices of the channels that count in an error: those of the latest frame that are not static."
+        return self.moving[self.moving < len(self.observed)]
+
     @cached_property
     def held(self) -> Array:
         "For each channel, whether a solid cell keeps its value."
@@ -210,7 +223,7 @@ class Spec:
     @cached_property
     def counted(self) -> float:
         "How many values of the average cell count in an error."
-        return float(self.present[self.moving].sum() / prod(self.shape))
+        return float(self.present[self.scored].sum() / prod(self.shape))
 
     @cached_property
     def missing_cells(self) -> Array:
@@ -260,6 +273,8 @@ class Spec:
         remedy = ""
         if shape == one:
             remedy = "; for a single state pass state[None]"
+        elif self.history:
+            remedy = f"; build it from the last {self.history + 1} frames with model.state_from(frames)"
         elif len(shape) == len(one) + 1 and shape[1] == one[0]:
             remedy = "; the cell size must stay the same: resample, or for another domain use model.resized(shape)"
         raise ValueError(f"state must have shape (batch, {', '.join(map(str, one))}), got {shape}{remedy}")
@@ -306,9 +321,14 @@ class Spec:
         def refuse(what: str, mine: object, theirs: object, remedy: str = "they must agree") -> NoReturn:
             raise ValueError(f"the {names[0]} has {what} {mine} but the {names[1]} has {theirs}; {remedy}")
 
+        if self.history != other.history and self.channels != other.channels:
+            remedy = (
+                f"pass data.with_history({max(self.history, other.history)}) throughout, and a gate needs no solver"
+            )
+            refuse("a history of", self.history, other.history, remedy)
         if len(self.channels) != len(other.channels):
             refuse("number of channels", len(self.channels), len(other.channels))
-        if not same_channels(self.channels, other.channels):
+        if self.channels != other.channels and not same_channels(self.observed, other.observed):
             remedy = "put them in one order and one unit, or if only the names differ, give them the same names"
             refuse("channels", self.channels, other.channels, remedy)
         if not close(self.spacing, other.spacing):
