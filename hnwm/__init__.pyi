@@ -25,6 +25,8 @@ from .trust.learning import learn as learn
 from .trust.loading import load_gate as load_gate
 from .trust.probe import Trust as Trust, probe as probe
 from .trust.thresholds import Rule as Rule
+from .uses.animation import animate as animate
+from .uses.rollout import rollout as rollout
 from .widgets import dial as dial, explorer as explorer
 
 __version__: str

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from ..core import ACTIONS, Array, Params, as_horizon, with_actions
 from ..core.spec import Spec
 from ..data.trajectories import Trajectories
+from ..uses.rollout import leaps
 
 # %% ../../nbs/09_world_models/02_rollouts.ipynb #c5
 class WorldModel:
@@ -73,14 +74,8 @@ class Leaping(WorldModel):
 
     def roll(self, state: Array, actions: Array, memory: Array, every: int = 1) -> Array:
         longest = getattr(self.model, "horizon", 0)  # a solver has no longest leap, and gains nothing by leaping
-        anchor = 0
-        path = []
-        for time in range(every, actions.shape[1] + 1, every):
-            window = actions[:, anchor:time] if self.spec.controls else None
-            path.append(self.model.advance(state, time - anchor, actions=window))
-            if time + every - anchor > longest:
-                anchor, state = time, path[-1]
-        return np.stack(path, axis=1)
+        times, params = range(every, actions.shape[1] + 1, every), {ACTIONS: actions} if self.spec.controls else {}
+        return np.stack(list(leaps(self.model, state, times, params, max(every, longest - longest % every))), axis=1)
 
 # %% ../../nbs/09_world_models/02_rollouts.ipynb #c9
 def arrays(data: Trajectories) -> tuple[Array, Array]:
