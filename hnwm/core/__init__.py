@@ -69,8 +69,8 @@ def as_array(values: Any, name: str) -> Array:
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         values = (values.float() if values.element_size() < 4 else values).numpy()
-    if np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked cells; fill them first, for example with .filled(0)")
+    if np.ma.is_masked(values):  # a masked cell is a missing one
+        values = values.astype(np.result_type(values, np.float32)).filled(np.nan)
     array = np.asarray(values)
     if array.dtype.kind not in "fiub":
         remedy = "; put real and imaginary parts in separate channels" if array.dtype.kind == "c" else ""

@@ -343,6 +343,20 @@ class Spec:
         if not close(self.dt, other.dt):
             refuse("dt", self.dt, other.dt)
 
+    def rules(self) -> list[str]:
+        "A line in words for each thing that stays as it is, and for the log scales."
+        named = {"static": self.static, "on a log scale": self.log}
+        lines = [f"{label}: {', '.join(names)}" for label, names in named.items() if names]
+        for total in self.conserved:
+            terms = (name if weight == 1 else f"{weight:g} {name}" for name, weight in total.items())
+            lines.append(f"conserved: {' + '.join(terms)}")
+        for label, cells in {"missing": self.missing, "fixed": self.fixed}.items():
+            if cells is not None:
+                lines.append(f"{label}: {cells.array.any(axis=0).sum():,} of {prod(self.shape):,} cells")
+        if solid := self.solid:
+            lines.append(f"solid: where {solid.low:g} <= {solid.channel} <= {solid.high:g}")
+        return lines
+
     def to_json(self) -> str:
         constraint = self.constraint.describe() if self.constraint else None
         return json.dumps(asdict(self) | {"constraint": constraint}, default=lambda value: value.tolist())

@@ -100,6 +100,11 @@ class Surrogate:
             return [(slice(None), horizon)]
         return [(longest == most, steps) for most in np.unique(longest).tolist() for steps in legs(horizon, most)]
 
+    def compress(self, state: Array) -> Array:
+        # A batch with its `log=` channels on the scale that the network and the probe use.
+        scaling = self.network.scaling
+        return scaling.compress(torch.tensor(np.ascontiguousarray(state), device=scaling.centre.device)).cpu().numpy()
+
     def module(self) -> SurrogateModule:
         "A differentiable `torch.nn.Module` with the same weights: `module(state, horizon, params)`, in physical units."
         return SurrogateModule(self.network, self.spec, self.encoder(), self.ranges).eval()
@@ -120,11 +125,14 @@ class Surrogate:
         "The same weights for a larger or smaller domain with the same cell size. Calibrate again before trusting it."
         if self.guide is not None:
             raise ValueError("a guided model is tied to the domain of its guide; train one on the new domain")
+        if self.spec.missing is not None:
+            raise ValueError("a model with missing cells is tied to their domain; train one on the new domain")
         if np.shape(shape) != np.shape(self.spec.shape):
             raise ValueError(f"shape must have {len(self.spec.shape)} entries, like {self.spec.shape}, got {shape}")
         shape = tuple(as_count(size, "each entry of shape") for size in shape)
         moves = [move for move in self.spec.symmetries if not move.axes or tuple(shape[a] for a in move.axes) == shape]
-        return replace(self, spec=replace(self.spec, shape=shape, symmetries=tuple(moves)))
+        fixed = self.spec.fixed if shape == self.spec.shape else None  # the network has learned them too, roughly
+        return replace(self, spec=replace(self.spec, shape=shape, symmetries=tuple(moves), fixed=fixed))
 
     def pack(self) -> tuple[dict[str, Array], dict[str, Any]]:
         return pack(self)
@@ -215,6 +223,7 @@ class Surrogate:
         ]
         if self.guide is not None:
             lines.append(f"  guided by {self.guide}")
+        lines += [f"  {rule}" for rule in self.spec.rules()]
         for name, (low, high) in self.ranges.params.items():
             lines.append(f"  {name} from {low:.4g} to {high:.4g}" + ", on a log scale" * (name in self.logarithmic))
         for row in self.history:

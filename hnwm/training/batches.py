@@ -183,7 +183,7 @@ class Batches:
         if self.from_start:
             first[(rng.random(count) < self.from_start) & (offsets == 0)] = 0
         state, truth = pool.frames[slots, first], pool.frames[slots, first + horizon]
-        if not np.isfinite(state.sum() + truth.sum()):
+        if not (finite(state, self.data.spec) & finite(truth, self.data.spec)).all():
             self.data.read(rows, offsets + np.stack([first, first + horizon]))  # raises, naming the frame
         return _Drawn([state, truth], horizon, self.data.columns(rows, offsets + first, self.horizons[-1]))
 
@@ -258,7 +258,7 @@ class GuidedBatches:
             some = drawn[rows := drawn.horizon == horizon]
             params = {name: column[:, :horizon] if name == ACTIONS else column for name, column in some.params.items()}
             guess[rows] = self.guide(some.sides[0], horizon, params)
-        if not finite(guess).all():
+        if not finite(guess, batches.data.spec).all():
             raise ValueError("the guide gave NaN or infinity for a training case; shorten its steps or refine its grid")
         return _Drawn([*drawn.sides, guess], drawn.horizon, drawn.params)
 

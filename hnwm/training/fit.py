@@ -7,7 +7,7 @@ __all__ = ['validation_cases', 'second_pass_pays', 'fit']
 
 # %% ../../nbs/05_surrogates/05_training.ipynb #c2
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from math import prod
 from typing import Any
@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from ..core import Array, Stepper, as_horizon
+from ..core.claims import broken_claims
 from ..core.files import PathLike, require_memory
 from ..core.spec import Spec, flat
 from ..core.symmetry import rescale
@@ -26,70 +27,104 @@ from ..models.devices import Device, training_device
 from ..models.guide import Guide
 from ..models.network import Architecture, Backbone, Network, heads_for_backbone
 from ..models.ranges import Ranges
-from ..models.scaling import suits_log_scale
+from ..models.scaling import Normaliser, suits_log_scale
 from ..models.surrogate import Surrogate
 from .batches import Batches, GuidedBatches
+from .findings import find_unchanging, log_floors
 from .loop import optimise
 from .recipe import Recipe
 from .sizing import sized
 from ..trust.probe import probe
 
 # %% ../../nbs/05_surrogates/05_training.ipynb #c9
+_NOISE = 0.01  # of the change; data may be measured or rounded, so it keeps a claim less well than a solver does
+
+
+def _described(batches: Batches, cases: Sequence[Cases]) -> Spec:
+    "The data's description, checked, with the static channels and walls that it does not mention."
+    spec = batches.data.spec
+    batches.pool.turn(0)
+    pairs = [np.stack([some.state, some.truth], axis=1) for some in cases]
+    if spec.static or spec.fixed or spec.conserved:
+        for some in pairs:
+            if problems := list(broken_claims(spec, some[:, 0], some[:, 1], _NOISE)):
+                raise ValueError("the data does not match its description:\n- " + "\n- ".join(problems))
+    return find_unchanging(spec, batches.pool.frames, pairs)
+
+# %% ../../nbs/05_surrogates/05_training.ipynb #c11
 _CASES_MEASURED, _FEWEST_BATCHES = 128, 4
 
 
-def _measure(batches: Batches, guide: Guide | None) -> tuple[Array, Array, Array, Ranges]:
-    "Each channel's centre, spread and change scale, and the ranges of the batches that were measured."
-    spec, longest, ranges = batches.data.spec, batches.horizons[-1], batches(0).ranges
+def _measure(batches: Batches, spec: Spec, guide: Guide | None, compress: Callable) -> tuple[Array, Ranges]:
+    "Three rows, of each channel's centre, spread and change scale, and the ranges of the batches that were measured."
+    longest, ranges = batches.horizons[-1], batches(0).ranges
     draw = batches if guide is None else GuidedBatches(batches, guide)
+    mean: Callable = np.mean if spec.missing is None else np.nanmean
     measured = []
     for step in range(max(_FEWEST_BATCHES, _CASES_MEASURED // batches.size)):
         batch = draw(step)
-        state, truth = flat(batch.state).astype(float), flat(batch.truth).astype(float)
+        state, truth = compress(flat(batch.state)), compress(flat(batch.truth))
         units = rescale(spec.scalings, state.mean(axis=2), batch.params)[0][..., None]
         state /= units
         truth /= units
-        centre = truth.mean(axis=(0, 2))
-        spread = np.abs(truth - centre[:, None]).mean(axis=(0, 2))
+        centre = mean(truth, axis=(0, 2))
+        spread = mean(np.abs(truth - centre[:, None]), axis=(0, 2))
         if batch.guess is None:
-            change = np.sqrt(np.square(truth - state).mean(axis=2) * (longest / batch.horizon)[:, None])
+            change = np.sqrt(mean(np.square(truth - state), axis=2) * (longest / batch.horizon)[:, None])
         else:  # a coarse grid blurs even the shortest leap, so the error of a guess does not vanish with the horizon
-            change = np.sqrt(np.square(truth - flat(batch.guess) / units).mean(axis=2))
-        measured.append([centre, spread, change.mean(axis=0)])
+            change = np.sqrt(mean(np.square(truth - compress(flat(batch.guess)) / units), axis=2))
+        measured.append([centre, spread, change.mean(axis=0) * ~spec.among(spec.static)])
         ranges |= batch.ranges
-    centre, spread, change_scale = np.mean(measured, axis=0)
-    if guide is not None and not change_scale.any():
+    statistics = np.mean(measured, axis=0)
+    if guide is not None and not statistics[2].any():
         raise ValueError("the guide's answers are exact, so there is nothing to learn; pass a cheaper solver as guide")
-    if not change_scale.any():
-        raise ValueError(
-            "the states never change from frame to frame, so there is nothing to learn; check the time axis"
-        )
-    return centre, spread, change_scale, ranges
+    if not statistics[2].any():
+        raise ValueError("the states hardly ever change, so there is nothing to learn; check the time axis")
+    return statistics, ranges
 
-# %% ../../nbs/05_surrogates/05_training.ipynb #c11
+# %% ../../nbs/05_surrogates/05_training.ipynb #c13
 _SQUASH_BEYOND = 10  # spreads from the centre
+_WALL_HEIGHT = 3  # spreads; a rare wall would otherwise tower over every other input
+
+
+def _scaling(batches: Batches, spec: Spec, guide: Guide | None) -> tuple[Normaliser, Ranges]:
+    "The statistics of a new network, with whether to squash, and the ranges."
+    scaling = Normaliser(len(spec.channels), squash=False, magnify=False, logs=bool(spec.log))
+    if spec.log:
+        scaling.floor.copy_(torch.from_numpy(log_floors(spec, batches.pool.frames)))
+
+    def compress(state: Array) -> Array:
+        return scaling.compress(torch.from_numpy(state.astype(float))).numpy()
+
+    statistics, ranges = _measure(batches, spec, guide, compress)
+    logs = spec.among(spec.log)
+    if spec.log and (linear := statistics[1, ~logs & ~spec.among(spec.static)]).any():
+        statistics[:, logs] *= float(scaling.gain.fill_(np.sqrt(np.square(linear).mean())))
+    centre, spread, change_scale = statistics
+    lowest, highest = compress(ranges.states[[0, 1], [0, 2]])
+    farthest = np.maximum(highest - centre, centre - lowest)
+    if spec.solid is not None:
+        spread = np.maximum(spread, spec.among((spec.solid.channel,)) * farthest / _WALL_HEIGHT)
+    scaling.squash = bool((farthest > _SQUASH_BEYOND * spread).any())
+
+    constant = (lowest == highest) | (spread == 0)  # such a channel borrows a spread, to divide by
+    scaling.centre.copy_(torch.from_numpy(centre))
+    scaling.spread.copy_(torch.from_numpy(np.where(constant, spread.max() or change_scale.max(), spread)))
+    scaling.change_scale.copy_(torch.from_numpy(change_scale))
+    return scaling, ranges
 
 
 def _untrained(
-    batches: Batches, recipe: Recipe, chosen: Architecture, backbone: Backbone | None, guide: Guide | None
+    batches: Batches, spec: Spec, recipe: Recipe, chosen: Architecture, backbone: Backbone | None, guide: Guide | None
 ) -> Surrogate:
-    spec, longest = batches.data.spec, int(batches.horizons[-1])
-    centre, spread, change_scale, ranges = _measure(batches, guide)
-    lowest, highest = ranges.states[0, 0], ranges.states[1, 2]
-
-    architecture = recipe.architecture
-    if architecture is None:
-        farthest = np.maximum(highest - centre, centre - lowest)
-        architecture = replace(chosen, squash=bool((farthest > _SQUASH_BEYOND * spread).any()))
+    longest = int(batches.horizons[-1])
+    scaling, ranges = _scaling(batches, spec, guide)
+    architecture = recipe.architecture or replace(chosen, squash=scaling.squash)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(recipe.seed)
         architecture = replace(architecture, plan=longest if spec.controls else 0)
         network = Network(architecture, spec, backbone, guided=guide is not None)
-
-    constant = (lowest == highest) | (spread == 0)  # such a channel borrows a spread, to divide by
-    network.scaling.centre.copy_(torch.from_numpy(centre))
-    network.scaling.spread.copy_(torch.from_numpy(np.where(constant, spread.max() or change_scale.max(), spread)))
-    network.scaling.change_scale.copy_(torch.from_numpy(change_scale))
+    network.scaling.load_state_dict(scaling.state_dict())
 
     params = batches.data.params
     scales = {name: (float(values.min()), float(values.max())) for name, values in params.items()}
@@ -97,7 +132,7 @@ def _untrained(
     ranges = replace(ranges, params=ranges.params | scales)
     return Surrogate(network, spec, longest, ranges, scales, recipe.reach, logarithmic=logarithmic, guide=guide)
 
-# %% ../../nbs/05_surrogates/05_training.ipynb #c13
+# %% ../../nbs/05_surrogates/05_training.ipynb #c15
 _VALIDATION_BYTES = 3e7
 _MOST_HELD_BACK = 1024  # trajectories
 _LONGEST_LEAP, _LONGEST_WITH_ACTIONS = 64, 8
@@ -139,7 +174,8 @@ def second_pass_pays(model: Surrogate, cases: Cases) -> bool:
     for second_pass in (False, True):
         trust = probe(replace(model, second_pass=second_pass), cases.state, cases.horizon, cases.params)
         with np.errstate(divide="ignore", invalid="ignore"):
-            scatter[second_pass] = np.log(rmse(trust.prediction, cases.truth) / trust.estimate).std()
+            error = rmse(model.compress(trust.prediction), model.compress(cases.truth), model.spec)
+            scatter[second_pass] = np.log(error / trust.estimate).std()
     return not _WORTH_A_PASS * scatter[False] <= scatter[True]  # in doubt, as with NaN, it keeps both
 
 
@@ -152,7 +188,7 @@ def _batch_size(spec: Spec) -> int:
             return size
     return 8
 
-# %% ../../nbs/05_surrogates/05_training.ipynb #c15
+# %% ../../nbs/05_surrogates/05_training.ipynb #c17
 _COPIES_OF_A_BATCH = 40  # about the memory that one training step needs
 
 
@@ -192,16 +228,17 @@ def fit(
 
     batches = Batches(train, horizons, size, recipe.seed, recipe.memory, recipe.reuse, from_start=recipe.from_start)
     cases = validation_cases(val, horizons)
-    wrapped = None if guide is None else Guide(guide, train.spec)
+    spec = _described(batches, cases)
+    wrapped = None if guide is None else Guide(guide, spec)
     if wrapped is not None:
         wrapped.keep_sample(cases[-1].state, cases[-1].horizon, cases[-1].params)
     if network is None:
-        chosen = sized(train.spec, horizons[-1], recipe, guide is not None, checkpoint, device)
+        chosen = sized(spec, horizons[-1], recipe, guide is not None, checkpoint, device)
     elif recipe.speed_up is None:
-        chosen = heads_for_backbone(train.spec)
+        chosen = heads_for_backbone(spec)
     else:
         raise ValueError("speed_up sizes the built-in network; leave it out with network=")
-    model = replace(_untrained(batches, recipe, chosen, network, wrapped), fingerprints=fingerprints)
+    model = replace(_untrained(batches, spec, recipe, chosen, network, wrapped), fingerprints=fingerprints)
     model = optimise(model, batches, cases, recipe, device, checkpoint, progress, began)
     if guide is not None and cases[-1].horizon > 1:
         model.second_pass = second_pass_pays(model, cases[-1])

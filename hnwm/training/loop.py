@@ -72,10 +72,11 @@ class _Run:
         later = np.concatenate([self.model.advance(some.state, some.horizon, some.params) for some in cases])
         state = np.concatenate([some.state for some in cases])
         truth = np.concatenate([some.truth for some in cases])
-        val_loss = float(loss.size(torch.from_numpy(later - truth).to(loss.weight.device)))
+        sides = (torch.from_numpy(side).to(loss.weight.device) for side in (later, truth))
+        val_loss, spec = float(loss.size(loss.network.gap(*sides))), self.model.spec
         if val_loss < min((row["val_loss"] for row in self.model.history), default=inf):
             self.best = self._weights()
-        errors = rmse(later, truth)
+        errors = rmse(later, truth, spec)
         row = {
             "step": self.step,
             "seconds": self.seconds,
@@ -83,8 +84,8 @@ class _Run:
             "val_loss": val_loss,
             "mse": float(np.square(errors).mean()),
             "rmse": float(errors.mean()),
-            "no_change": float(rmse(state, truth).mean()),
-            "change": float(rmse(later, state).mean()),
+            "no_change": float(rmse(state, truth, spec).mean()),
+            "change": float(rmse(later, state, spec).mean()),
         }
         self.model.history.append(row)
 

@@ -63,7 +63,7 @@ class Loss(nn.Module):
         guess = None if batch.guess is None else self._tensor(batch.guess)
         with torch.autocast(state.device.type, torch.bfloat16, enabled=self.in_16_bits):
             direct, log_error = self.network(state, condition, units, guess)
-        gap = direct - truth
+        gap = self.network.gap(direct, truth)
         loss = self.size(gap)
 
         if chain or self.consistency:
@@ -75,12 +75,13 @@ class Loss(nn.Module):
                 params[ACTIONS] = self._tensor(rest)
             doubled, _ = self.network(halfway, encoder(time_scale * self._tensor(batch.horizon - first), params), units)
             if chain:
-                loss = self.size(doubled - truth)
-            loss = (1 - self.consistency) * loss + self.consistency * self.size(direct - doubled)
+                loss = self.size(self.network.gap(doubled, truth))
+            loss = (1 - self.consistency) * loss + self.consistency * self.size(self.network.gap(direct, doubled))
 
         unit = self.network.scaling.error_unit(units, condition[:, :1])
         patches = to_patches(gap.detach() / per_cell(unit, gap), self.network.architecture.patch, self.network.periodic)
         actual = root_mean_square(patches.reshape(log_error.numel(), -1)).view_as(log_error)
+        actual = actual * (state.shape[1] / self.model.spec.counted) ** 0.5  # static and missing values do not count
         return loss + error_head_loss(log_error.float(), actual.float()), loss.detach()
 
     def _tensor(self, array: Array) -> Tensor:
