@@ -40,7 +40,8 @@ def broken_claims(spec: Spec, state: Array, later: Array, share: float) -> Itera
         drift = np.abs((new - old).sum(axis=2) @ weights)
         moved, whole = change.sum(axis=2) @ np.abs(weights), size.sum(axis=2) @ np.abs(weights)
         if (leaks := drift > _ROUNDING * whole + share * moved).any():
+            worst = (drift[leaks] / whole[leaks]).max()
             yield (
-                f"conserved: the total of {list(total)} changes by {(drift[leaks] / whole[leaks]).max():.2g} of its size; "
+                f"conserved: the total of {list(total)} changes by {worst:.2g} of its size; "
                 "with sources, sinks or open edges it is not conserved, so leave it out of conserved="
             )

@@ -95,7 +95,7 @@ def _fixed(spec: Spec, runs: Array, ever: Array) -> Array:
 def find_unchanging(spec: Spec, runs: Array, pairs: Sequence[Array] = ()) -> Spec:
     """`spec`, with the static channels and the walls that `runs` show. Declared walls are left as they are.
 
-    `runs` is `(run, time, channel, *space)`. `pairs` are further runs, in which a static channel must not move either."""
+    `runs` is `(run, time, channel, *space)`. `pairs` are further runs, in which static channels must stay too."""
     missing = False if spec.missing is None else spec.missing.array
     if (_moved(runs[:_RUNS_AS_EVIDENCE]).any(axis=0) | missing).all() and not spec.static:
         return spec

@@ -11,7 +11,7 @@ import numpy as np
 from ...core import Array
 from ...core.parallel import kernel
 from ..module import SurrogateModule
-from ..rules import DEPENDENT
+from ..rules import DEPENDENT, UNMET
 
 # %% ../../../nbs/10_speed/21_settle.ipynb #c5
 @kernel
@@ -59,8 +59,8 @@ def _pushes(totals: Array, freedom: Array, excess: Array, least: float, ways: Ar
             way[c] = totals[total, c]
             whole += way[c] * freedom[c] * way[c]
             left += way[c] * (excess[c] - freedom[c] * push[c])
-        for other in range(total):
-            overlap = 0.0
+        for turn in range(2 * total):
+            other, overlap = turn % total, 0.0
             for c in range(channels):
                 overlap += way[c] * freedom[c] * ways[other, c]
             for c in range(channels):
@@ -86,20 +86,23 @@ def _freedoms(old: float, new: float, limits: Array, sizes: Array, channel: int)
 
 @kernel
 def _conserve(
-    later: Array, state: Array, limits: Array, totals: Array, involved: Array, sizes: Array, least: float
+    later: Array, state: Array, limits: Array, totals: Array, involved: Array, sizes: Array, least: float, unmet: float
 ) -> None:
     "A value's size is `sizes[0]`, plus `sizes[1]` times its own magnitude."
     batch, channels, cells = later.shape
-    downs, ups, safes, freedom, excess, push, first_push = np.zeros((7, channels))
+    downs, ups, safes, freedom, excess, magnitudes, push, first_push = np.zeros((8, channels))
     ways = np.empty_like(totals)
     for case in range(batch):
         for c in involved:
-            all_down = all_up = safe = gained = 0.0
+            all_down = all_up = safe = gained = magnitude = 0.0
             for cell in range(cells):
                 old, new = np.float64(state[case, c, cell]), np.float64(later[case, c, cell])
                 down, up, _, _ = _freedoms(old, new, limits, sizes, c)
                 all_down, all_up, safe = all_down + down, all_up + up, safe + min(down, up)
-                gained += new - old if (new > old) | (new < old) else 0.0
+                moved = (new > old) | (new < old)
+                gained += new - old if moved else 0.0
+                magnitude += abs(old) + abs(new) if moved else 0.0
+            magnitudes[c] = magnitude
             downs[c], ups[c], safes[c], freedom[c], excess[c] = all_down, all_up, safe, all_down + all_up, gained
         _pushes(totals, freedom, excess, least, ways, first_push)
         for c in involved:
@@ -109,9 +112,16 @@ def _conserve(
         for c in involved:
             turned |= push[c] < 0 if first_push[c] > 0 else push[c] > 0
         if turned:
-            _pushes(totals, safes, excess, least, ways, push)
+            freedom[:] = safes
+            _pushes(totals, freedom, excess, least, ways, push)
 
         share = 1.0
+        for total in range(len(totals)):
+            left = whole = 0.0
+            for c in involved:
+                left += totals[total, c] * (excess[c] - freedom[c] * push[c])
+                whole += abs(totals[total, c]) * magnitudes[c]
+            share *= abs(left) <= unmet * whole
         for c in involved:
             falls = first_push[c] > 0
             if not sizes[1, c] and abs(push[c]) * sizes[0, c] < 1:
@@ -148,7 +158,7 @@ class Settle:
         spread = scaling.spread.double().numpy()
         floor = scaling.floor.double().numpy() if spec.log else 0 * spread
         sizes = np.stack([np.where(floor > 0, floor, spread), floor > 0])
-        self._totals = limits, spec.totals, np.flatnonzero(spec.totals.any(axis=0)), sizes, DEPENDENT
+        self._totals = limits, spec.totals, np.flatnonzero(spec.totals.any(axis=0)), sizes, DEPENDENT, UNMET
 
     def __call__(self, state: Array, later: Array, base: Array) -> None:
         "All three are `(batch, channel, cell)`. `base` is what the network changed: the state, or a guess."
