@@ -19,7 +19,7 @@ from ..core.parallel import parallel_for
 from ..core.spec import Spec, same_channels
 from ..core.steppers import checked_advance, spec_of
 from ..metrics import rmse
-from ..systems.coarse import remap
+from ..systems.coarse import remap_into
 from ..systems.euler import Euler
 from ..systems.oregonator import Oregonator
 
@@ -74,21 +74,28 @@ class Guide:
     def __call__(self, state: Array, horizon: int, params: Columns) -> Array:
         start = self._on_grid(state, self.own.shape)
         usable = self.own.possible(start)
-        end = np.full_like(start, np.nan)  # a case that has blown up must not stop the others
-        if usable.any():
-            end[usable] = self.solve(start[usable], horizon, take(params, usable))
+        if usable.all():
+            end = self.solve(start, horizon, params)
+        else:
+            end = np.full_like(start, np.nan)  # a case that has blown up must not stop the others
+            if usable.any():
+                end[usable] = self.solve(start[usable], horizon, take(params, usable))
         return self._on_grid(end, self.spec.shape).astype(state.dtype, copy=False)
 
     def solve(self, start: Array, horizon: int, params: Columns) -> Array:
         "A batch on the guide's own grid, after `horizon` of the model's steps."
         params = {name: column for name, column in params.items() if name in self.own.params or name == ACTIONS}
         steps = horizon * self.spec.dt / self.own.dt
-        if isclose(steps, round(steps), rel_tol=_ROUNDING):
+        whole = isclose(steps, round(steps), rel_tol=_ROUNDING)
+        if self.built_in:  # its input is already checked, and its answers need no check
+            solver: Any = self.stepper
+            if not whole:
+                solver = copy.copy(solver)
+                solver.dt = self.own.dt * steps / ceil(steps)
+            columns = {name: np.full(len(start), value) for name, value in self.own.params.items()} | params
+            return solver.solve(start.astype(solver.dtype), round(steps) if whole else ceil(steps), columns)
+        if whole:
             return checked_advance(self.stepper, start, round(steps), params)
-        if self.built_in:
-            shortened: Any = copy.copy(self.stepper)
-            shortened.dt = self.own.dt * steps / ceil(steps)
-            return checked_advance(shortened, start, ceil(steps), params)
         before = checked_advance(self.stepper, start, floor(steps), params) if steps > 1 else start
         after = checked_advance(self.stepper, before, 1, params)
         return before + steps % 1 * (after - before)
@@ -109,7 +116,7 @@ class Guide:
         moved = np.empty((*state.shape[:2], *shape), np.float32)
 
         def move(rows: slice) -> None:
-            moved[rows] = remap(state[rows.start], shape, self.spec.periodic, self.spec.constraint)
+            remap_into(moved[rows.start], state[rows.start], self.spec.periodic, self.spec.constraint)
 
         parallel_for(move, len(state))
         return moved
