@@ -7,6 +7,7 @@ __all__ = ['JOB_BYTES', 'CHEAP_JOB_ROWS', 'SLOW_JOBS', 'PENDING_BYTES', 'PENDING
            'draw_starts', 'roll_out', 'Regenerated', 'simulate']
 
 # %% ../../nbs/04_data/02_simulation.ipynb #c2
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
@@ -348,6 +349,22 @@ def _write(jobs: _Jobs, path: Path, code: int, overwrite: bool) -> None:
     publish(draft, path)
 
 # %% ../../nbs/04_data/02_simulation.ipynb #c17
+_STEPS_TIMED = 4  # twice
+
+
+def _step_seconds(system: System, seed: int, frames: int) -> float | None:
+    steps, seconds = min(_STEPS_TIMED, frames - 1), []
+    try:
+        state, params = draw_starts(system, "train", seed, [0])
+        for horizon in (1, steps, steps):
+            began = time.perf_counter()
+            state = system.advance(state, horizon, params)
+            seconds.append((time.perf_counter() - began) / horizon)
+    except Exception:  # the run itself will report it
+        return None
+    return min(seconds[1:])
+
+# %% ../../nbs/04_data/02_simulation.ipynb #c19
 def simulate(
     system: System,
     count: int,
@@ -380,7 +397,11 @@ def simulate(
     seed = as_count(seed, "seed", least=0)
     frames = as_count(system.frames if frames is None else frames, "frames", least=2, most=10**8)
     shape = (count, frames, len(system.spec.channels), *system.spec.shape)
-    request = Request(system.spec, shape, np.dtype(system.dtype), split, seed, forcing if system.controls else None)
+    spec = system.spec
+    if split == "train" and spec.shape:
+        timing = partial(_step_seconds, system, seed, frames)
+        spec = replace(spec, step_seconds=timing() if executor is None else submit(executor, timing).result())
+    request = Request(spec, shape, np.dtype(system.dtype), split, seed, forcing if system.controls else None)
     jobs = _Jobs(system, request, executor, progress, solved=frames, kept=frames)
     data = _in_memory(jobs) if path is None else _in_file(jobs, Path(path).expanduser(), overwrite)
     if data.failures:
