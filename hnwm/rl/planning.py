@@ -6,13 +6,13 @@
 __all__ = ['FIRST_DEVIATION', 'Planner']
 
 # %% ../../nbs/09_world_models/04_planning.ipynb #c2
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..core import Array
 from .rollouts import WorldModel
+from .termination import Reward, Terminal, earnings
 
 # %% ../../nbs/09_world_models/04_planning.ipynb #c5
 FIRST_DEVIATION = 0.4  # of the first round's Gaussian, as a share of each control's range
@@ -20,16 +20,20 @@ FIRST_DEVIATION = 0.4  # of the first round's Gaussian, as a share of each contr
 
 @dataclass
 class Planner:
-    "A policy for a batch of episodes. `reward(states, actions)` has channels and controls on the last axis."
+    """A policy for a batch of episodes, which searches for good actions in `model`.
+
+    `reward(states, actions)` has channels and controls on the last axis. `terminal(states)` says which end an episode.
+    """
 
     model: WorldModel
-    reward: Callable[[Array, Array], Array]
+    reward: Reward
     knots: int = 7  # actions in a plan
     hold: int = 3  # steps that each lasts
     population: int = 24
     elites: int = 4
     rounds: int = 3
     seed: int = 0
+    terminal: Terminal | None = None
 
     def __call__(self, state: Array, step: int) -> Array:
         if step == 0:
@@ -66,6 +70,12 @@ class Planner:
         starts = state.repeat(self.population, axis=0)
         memory = self.memory.repeat(self.population, axis=0)
         knots = plans.reshape(-1, *plans.shape[2:])
+        actions = knots.repeat(self.hold, axis=1)
         with np.errstate(over="ignore", invalid="ignore"):
-            futures = self.model.roll(starts, knots.repeat(self.hold, axis=1), memory, every=self.hold)
-            return self.reward(futures, knots).sum(axis=1).reshape(-1, self.population)
+            if self.terminal is None:
+                rewards = self.reward(self.model.roll(starts, actions, memory, every=self.hold), knots)
+            else:
+                futures = self.model.roll(starts, actions, memory)
+                before = np.concatenate([starts[:, None], futures[:, :-1]], axis=1)
+                rewards, _ = earnings(self.reward, self.terminal, before, actions, futures)
+            return rewards.sum(axis=1).reshape(-1, self.population)
