@@ -17,7 +17,7 @@ WALKER = hnwm.from_step(lambda x, push: x + 0.1 * push, lambda rng: rng.random(1
 
 
 def rock(seen, step):
-    return np.where(seen[:, 1:] < 0, -1, 1)
+    return np.sign(seen[:, 1:])
 
 
 def at_flag(states):
@@ -27,13 +27,13 @@ def at_flag(states):
 @pytest.mark.parametrize("mode", gymnasium.vector.AutoresetMode)
 @pytest.mark.parametrize("kind, options", [("sync", {}), ("sync", {"copy": False}), ("async", {})])
 def test_a_vector_environment_records_what_single_ones_would(kind, options, mode):
-    env = gymnasium.make_vec(CAR, 3, kind, {"autoreset_mode": mode, **options}, max_episode_steps=107)
+    env = gymnasium.make_vec(CAR, 3, kind, {"autoreset_mode": mode, **options}, max_episode_steps=106)
     gymnasium.make_vec(CAR, 1, "sync")  # it overwrites the autoreset mode in the metadata that they share
     episodes = play(env, 8, rock)
     env.close()
     assert len({len(one.states) for one in episodes}) > 1 and {one.terminated for one in episodes} == {False, True}
     for episode in episodes:
-        single = gymnasium.make(CAR, max_episode_steps=107)
+        single = gymnasium.make(CAR, max_episode_steps=106)
         single.reset()
         single.unwrapped.state = episode.states[0]
         states, rewards, terminated, truncated, _ = zip(*map(single.step, episode.actions), strict=True)
@@ -51,7 +51,7 @@ def test_a_vector_environment_gives_its_time_step_and_bounds():
 
 
 def test_terminations_survive_cutting_and_a_file(tmp_path):
-    data = hnwm.record(CAR, 8, rock, steps=107, path=tmp_path / "cars.h5")
+    data = hnwm.record(CAR, 8, rock, steps=106, path=tmp_path / "cars.h5")
     for some in (data, data[::-2], hide(data, "c1"), *data[:3].split(0.3), open_archive(tmp_path / "cars.h5")):
         assert np.array_equal(some.terminated, at_flag(some.read(np.arange(len(some)), some.lengths - 1)))
     assert 0 < some.terminated.mean() < 1 and np.array_equal(some.lengths, data.lengths)

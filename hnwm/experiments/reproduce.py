@@ -65,6 +65,7 @@ JOBS = [
     ),
     Job("streams", "streams", "weights", "streams"),
     Job("control", "control", "training", "pendulum"),
+    Job("control", "goal_study", "training", "mountain_car"),
     Job("world_models", "lorenz_study", "training", "lorenz"),
     Job("world_models", "pendulum_study", "training", "pendulum"),
     Job("world_models", "pendulum_study", "training", "hidden_pendulum", (("hidden", "omega"),)),
