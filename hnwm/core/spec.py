@@ -8,8 +8,8 @@ __all__ = ['flat', 'tuples', 'same_channels', 'Spec']
 # %% ../../nbs/11_internals/02_spec.ipynb #c2
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from math import inf, isclose, prod
 from typing import Any, NoReturn, Self
@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike
 from . import ACTIONS, Array, Columns, Params, as_array, as_columns, as_count
 from .cells import Cells, Solid
 from .constraints import Constraint, constraint_from
+from .names import same_unit
 from .parallel import kernel
 from .symmetry import Scaling, Symmetry
 from ..migration import upgrade_spec
@@ -124,6 +125,9 @@ class Spec:
     fixed: Cells | None = None  # cells that keep their values
     solid: Solid | None = None  # more such cells, marked by a static channel
     history: int = 0  # earlier frames that a state holds, as changes after the channels of the latest one
+    units: dict[str, str] = field(default_factory=dict, compare=False)  # of channels, actions and axes, where stated
+    time_unit: str = field(default="", compare=False)  # of `dt`, likewise
+    directions: dict[str, int] = field(default_factory=dict, compare=False)  # name of x, y, z -> 1 rising, -1 falling
     step_seconds: float | None = field(default=None, compare=False, repr=False)  # of the solver, as `simulate` timed it
 
     def __post_init__(self) -> None:
@@ -342,6 +346,36 @@ class Spec:
             refuse("periodic edges", self.periodic, other.periodic, "the edges must be the same, so check `periodic`")
         if not close(self.dt, other.dt):
             refuse("dt", self.dt, other.dt)
+        if not same_unit(self.time_unit, other.time_unit):
+            refuse("dt in", self.time_unit, other.time_unit, "convert one")
+        pairs = [*zip(self.channels, other.channels, strict=True), *zip(self.controls, other.controls, strict=False)]
+        for mine, theirs in [*pairs, *zip(self.directions, other.directions, strict=False)]:
+            if not same_unit(self.units.get(mine, ""), other.units.get(theirs, "")):
+                refuse(f"{mine} in", self.units[mine], other.units[theirs], "convert one")
+        if self.directions.keys() == other.directions.keys() and list(self.directions) != list(other.directions):
+            refuse("the axes", list(self.directions), list(other.directions), "check axes=")
+        for (dim, way), other_way in zip(self.directions.items(), other.directions.values(), strict=False):
+            if way * other_way < 0:
+                words = {1: "rising", -1: "falling"}
+                refuse(dim, words[way], words[other_way], "reverse that axis in one of them")
+
+    def renamed(self, channels: Sequence[str]) -> Self:
+        "The same, with new names for the channels, in their order."
+        if len(channels) != len(self.channels):
+            raise ValueError(f"there are {len(self.channels)} channels, but {len(channels)} are named: {channels}")
+        new = dict(zip(self.channels, channels, strict=True))
+
+        def keys(table: dict[str, Any]) -> dict[str, Any]:
+            return {new.get(name, name): value for name, value in table.items()}
+
+        def names(old: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(new[name] for name in old)
+
+        solid = self.solid and replace(self.solid, channel=new[self.solid.channel], holds=names(self.solid.holds))
+        return replace(
+            self, channels=tuple(channels), limits=keys(self.limits), units=keys(self.units), log=names(self.log),
+            static=names(self.static), conserved=tuple(map(keys, self.conserved)), solid=solid,
+        )  # fmt: skip
 
     def rules(self) -> list[str]:
         "A line in words for each thing that stays as it is, and for the log scales."
