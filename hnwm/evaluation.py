@@ -39,15 +39,21 @@ def measure(batches: Iterable[Cases], numbers: Callable[[Cases], dict[str, Array
 
 # %% ../nbs/06_trust/04_evaluation.ipynb #c7
 FEWEST_CASES = 32  # at each horizon
+_RECORD_CASES, _RECORD_BYTES = 512, 1e7  # a record gets more cases, if they are small
 
 
 def evaluate(
     model: Surrogate, data: Trajectories, horizons: Sequence[int] | None = None, seed: int = 0
 ) -> pd.DataFrame:
-    "RMSE, VRMSE and the trust score's AUROC at each horizon, with 95% intervals. The default is a doubling ladder."
+    """RMSE, VRMSE and the trust score's AUROC of `model` on `data` that it was not trained on, with 95% intervals.
+
+    `horizons` are by default a doubling ladder, and `seed` picks the start frames. The rivals are no change and, for a
+    model trained on a record, that record's mean and its seasonal mean."""
     model.spec.require(data.spec, ("model", "data"))
     longest = max(1, min(model.horizon, int(data.lengths.max()) - 1))
     horizons = horizons or sorted({longest, *(2**power for power in range(longest.bit_length()))})
+
+    climate, dates = model.climate, data.dates
 
     def numbers(cases: Cases) -> dict[str, Array]:
         if min(cases.horizon, model.horizon) > 1:
@@ -56,12 +62,20 @@ def evaluate(
         else:  # a single step cannot be halved, so it has no score
             later, score = model.advance(cases.state, cases.horizon, cases.params), np.full(len(cases), np.nan)
         found = {"score": score}
-        for method, guess in {"surrogate": later, "no change": cases.state}.items():
+        guesses = {"surrogate": later, "no change": cases.state}
+        if climate is not None:
+            assert cases.frame is not None
+            when = None if dates is None else dates[cases.trajectory, cases.frame + cases.horizon]
+            guesses |= climate.forecasts(len(cases), when)
+        for method, guess in guesses.items():
             found[f"{method}/rmse"] = rmse(guess, cases.truth, model.spec)
             found[f"{method}/vrmse"] = vrmse(guess, cases.truth, model.spec)
         return found
 
-    repeats = ceil(FEWEST_CASES / len(data))
+    wanted = (
+        FEWEST_CASES if climate is None else np.clip(_RECORD_BYTES // data.frame_bytes, FEWEST_CASES, _RECORD_CASES)
+    )
+    repeats = ceil(wanted / len(data))
     table = measure(draw_cases(data, horizons, seed, repeats), numbers, len(data) * len(horizons) * repeats)
     rows = []
     for horizon, group in table.groupby("horizon"):
@@ -125,6 +139,7 @@ def write_report(model: Surrogate, data: Trajectories, table: pd.DataFrame, fold
         "# Evaluation",
         *("\n".join(f"    {line}" for line in str(block).splitlines()) for block in (model, data, text)),
         "RMSE is in physical units. VRMSE is relative to the truth's variation: 1 is as bad as predicting its mean. "
+        "Any mean or seasonal mean is that of the training data. "
         "AUROC is how well the trust score finds the worst quarter of cases: 0.5 is guessing, 1 is perfect.",
         *(f"![{name}]({name})" for name in figures),
     ]

@@ -18,6 +18,7 @@ from ..core.cells import missing_in
 from ..core.spec import Spec
 from .failures import Failure
 from .frames import Frames, Listed, Part
+from .history import WithHistory, spec_with_history
 from .labels import Labels, are_dates
 
 # %% ../../nbs/04_data/01_trajectories.ipynb #c5
@@ -30,16 +31,19 @@ class Cases:
     params: Columns
     truth: Array
     trajectory: Array  # where each case came from; cases from one trajectory are not independent
+    frame: Array | None = None  # and from which frame of it, if that is known
 
     def __len__(self) -> int:
         return len(self.state)
 
     def __getitem__(self, rows: Array) -> "Cases":
         "The cases that a mask or an array of indices picks."
-        return Cases(self.state[rows], self.horizon, take(self.params, rows), self.truth[rows], self.trajectory[rows])
+        origin = self.trajectory[rows], None if self.frame is None else self.frame[rows]
+        return Cases(self.state[rows], self.horizon, take(self.params, rows), self.truth[rows], *origin)
 
 # %% ../../nbs/04_data/01_trajectories.ipynb #c7
 FEWEST_TO_SPLIT = 5  # with fewer trajectories, the default share of a fifth is less than one of them
+_STACKED_AT_ONCE = 2e8  # bytes; a larger history is stacked as it is read
 
 
 class Trajectories:
@@ -157,6 +161,24 @@ class Trajectories:
         ended = self.terminated[rows] & (firsts + lengths == self.lengths[rows])
         return Trajectories(states, params=params, actions=actions, terminated=ended, labels=labels, spec=self.spec)
 
+    def with_history(self, earlier: int) -> "Trajectories":
+        """The same trajectories, with this many `earlier` frames as further inputs, for data that has hidden state.
+
+        They begin that many frames later. A state holds the latest frame, then the changes that led to it."""
+        if earlier == 0:
+            return self
+        spec, rows = spec_with_history(self.spec, earlier), np.arange(len(self))
+        if (shortest := self.lengths.min()) <= spec.history:
+            raise ValueError(
+                f"a history of {earlier} needs {spec.history + 1} frames, but trajectory {self.lengths.argmin()} has "
+                f"{shortest}; ask for less, or keep data[data.lengths > {earlier}]"
+            )
+        later = self.part(rows, np.full(len(self), spec.history), self.lengths - spec.history)
+        states: Array | Frames = WithHistory(self.states, self.read, self.lengths, spec)
+        if isinstance(self.states, np.ndarray) and self.states.nbytes * (spec.history + 1) <= _STACKED_AT_ONCE:
+            states = states[:]
+        return Trajectories(states, params=later.params, actions=later.actions, labels=later.labels, spec=spec)
+
     def columns(self, rows: Array, firsts: Array, steps: int) -> Columns:
         "The parameters of these trajectories, and any actions for `steps` steps from these frames."
         columns = take(self.params, rows)
@@ -247,4 +269,4 @@ def draw_cases(
         for index, at, count in zip(*np.unique(which, return_index=True, return_counts=True), strict=True):
             some = slice(at, at + count)
             columns = data.columns(rows[some], begin[some], steps[index])
-            yield Cases(state[some], int(steps[index]), columns, truth[some], rows[some])
+            yield Cases(state[some], int(steps[index]), columns, truth[some], rows[some], begin[some])

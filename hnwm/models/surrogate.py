@@ -23,6 +23,8 @@ from ..core import Array, Columns, Params, Stepper, as_count, as_horizon, legs, 
 from ..core.files import PathLike, restore, store
 from ..core.spec import Spec, flat, tuples
 from ..core.symmetry import rescale
+from ..data.climate import Climate
+from ..data.history import state_from
 from .cpu.engine import can_compile
 from .cpu.fast_path import FastPath
 from .devices import Device, full_precision
@@ -57,6 +59,7 @@ class Surrogate:
     logarithmic: tuple[str, ...] = ()  # the parameters that the network sees on a log scale
     guide: Guide | None = None  # the cheap solver whose guess the network corrects
     second_pass: bool = True  # whether the default probe runs the network twice; `fit` decides it for a guided model
+    climate: Climate | None = None  # the means of its training data, if that was a record; `evaluate` shows them
 
     @property
     def cheap(self) -> bool:
@@ -70,6 +73,12 @@ class Surrogate:
         for leap, during in split_actions(legs(horizon, self.horizon), columns):
             batch, _ = self.leap(batch, leap, during)
         return batch
+
+    def state_from(self, frames: ArrayLike) -> Array:
+        """The state to predict from, for a model that was trained on `data.with_history(n)`.
+
+        `frames` is `(batch, time, channel, *space)`, oldest first and `dt` apart. The last `n + 1` are used."""
+        return state_from(self.spec, frames)
 
     def leap(
         self, state: Array, horizon: int, params: Columns, doubt: bool = False, further: float = 0.0,
@@ -132,7 +141,7 @@ class Surrogate:
         shape = tuple(as_count(size, "each entry of shape") for size in shape)
         moves = [move for move in self.spec.symmetries if not move.axes or tuple(shape[a] for a in move.axes) == shape]
         fixed = self.spec.fixed if shape == self.spec.shape else None  # the network has learned them too, roughly
-        return replace(self, spec=replace(self.spec, shape=shape, symmetries=tuple(moves), fixed=fixed))
+        return replace(self, spec=replace(self.spec, shape=shape, symmetries=tuple(moves), fixed=fixed), climate=None)
 
     def pack(self) -> tuple[dict[str, Array], dict[str, Any]]:
         return pack(self)
@@ -264,6 +273,9 @@ def pack(model: Surrogate) -> tuple[dict[str, Array], dict[str, Any]]:
         sample, record["guide"] = pack_guide(model.guide)
         record["second_pass"] = model.second_pass
         arrays |= sample
+    if model.climate is not None:
+        arrays |= {"climate/mean": model.climate.mean, "climate/seasons": model.climate.seasons}
+        record["harmonics"] = model.climate.harmonics
     return arrays, record
 
 
@@ -282,13 +294,15 @@ def unpack(
     with torch.random.fork_rng(devices=[]):
         whole = Network(Architecture(**tuples(record["architecture"])), spec, network, guided).eval()
     load_weights(whole, arrays)
-    saved = record["ranges"]
+    saved, climate = record["ranges"], None
+    if "harmonics" in record:
+        climate = Climate(arrays["climate/mean"], arrays["climate/seasons"], tuple(record["harmonics"]))
     ranges = Ranges(tuples(saved["params"]), np.array(saved["states"]), saved["time_scale"])
     return Surrogate(
         whole, spec, record["horizon"], ranges, tuples(record["scales"]), record["reach"], record["recipe"],
         record["history"], arrays.get("fingerprints"), logarithmic=tuple(record["logarithmic"]),
         guide=unpack_guide(arrays, record["guide"], spec, guide) if guided else None,
-        second_pass=record.get("second_pass", True),
+        second_pass=record.get("second_pass", True), climate=climate,
     )  # fmt: skip
 
 

@@ -18,6 +18,7 @@ from ..core.parallel import parallel_for, threads
 from ..core.spec import Spec
 from ..core.steppers import finite
 from ..core.symmetry import rescale
+from ..data.frames import Part
 from ..data.trajectories import Cases, Trajectories
 from ..models.guide import Guide
 from ..models.ranges import Ranges, summarise
@@ -80,6 +81,13 @@ class Pool:
         chunk = max(1, _BYTES_AT_ONCE // self.frames[0].nbytes)
         parallel_for(fill, len(stale), chunk if getattr(self.data.states, "threadsafe", False) else slots)
         self.held = wanted
+
+    def trajectories(self) -> Trajectories:
+        "The windows that it holds now, so that they can be examined without reading the data again."
+        rows, firsts, lengths = self.windows[self.held].T
+        params = self.data.columns(rows, firsts, int(lengths.max()) - 1)
+        actions, states = params.pop(ACTIONS, None), Part(self.frames, np.arange(len(rows)), 0 * rows, lengths)
+        return Trajectories(states, params=params, actions=actions, spec=self.data.spec)
 
 # %% ../../nbs/11_internals/10_batches.ipynb #c10
 _LARGE = 1e5  # a batch of more bytes than this gets more groups, and one of more values gets threads

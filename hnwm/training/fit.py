@@ -7,6 +7,7 @@ __all__ = ['validation_cases', 'second_pass_pays', 'fit']
 
 # %% ../../nbs/05_surrogates/05_training.ipynb #c2
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from math import prod
@@ -20,6 +21,7 @@ from ..core.claims import broken_claims
 from ..core.files import PathLike, require_memory
 from ..core.spec import Spec, flat
 from ..core.symmetry import rescale
+from ..data.climate import Climate
 from ..data.fingerprints import training_fingerprints
 from ..data.trajectories import Cases, Trajectories, draw_cases
 from ..metrics import rmse
@@ -31,6 +33,7 @@ from ..models.scaling import Normaliser, suits_log_scale
 from ..models.surrogate import Surrogate
 from .batches import Batches, GuidedBatches
 from .findings import find_unchanging, log_floors
+from .hidden import hidden_state
 from .loop import optimise
 from .recipe import Recipe
 from .sizing import sized
@@ -216,7 +219,7 @@ def fit(
         )
     recipe, device = Recipe(**settings), training_device(device)
 
-    fingerprints = training_fingerprints(train)
+    fingerprints, climate = training_fingerprints(train), Climate.of(train)
     if val is None:
         train, val = train.split(_share_held_back(len(train)), recipe.seed)
     train.spec.require(val.spec, ("training data", "validation data"))
@@ -229,6 +232,8 @@ def fit(
     batches = Batches(train, horizons, size, recipe.seed, recipe.memory, recipe.reuse, from_start=recipe.from_start)
     cases = validation_cases(val, horizons)
     spec = _described(batches, cases)
+    if guide is None and (advice := hidden_state(batches.pool.trajectories())):
+        warnings.warn(advice, stacklevel=2)
     wrapped = None if guide is None else Guide(guide, spec)
     if wrapped is not None:
         wrapped.keep_sample(cases[-1].state, cases[-1].horizon, cases[-1].params)
@@ -240,6 +245,7 @@ def fit(
         raise ValueError("speed_up sizes the built-in network; leave it out with network=")
     model = replace(_untrained(batches, spec, recipe, chosen, network, wrapped), fingerprints=fingerprints)
     model = optimise(model, batches, cases, recipe, device, checkpoint, progress, began)
+    model.climate = climate
     if guide is not None and cases[-1].horizon > 1:
         model.second_pass = second_pass_pays(model, cases[-1])
     return model

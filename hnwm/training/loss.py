@@ -79,9 +79,10 @@ class Loss(nn.Module):
             loss = (1 - self.consistency) * loss + self.consistency * self.size(self.network.gap(direct, doubled))
 
         unit = self.network.scaling.error_unit(units, condition[:, :1])
-        patches = to_patches(gap.detach() / per_cell(unit, gap), self.network.architecture.patch, self.network.periodic)
+        latest = gap.detach()[:, : len(self.model.spec.observed)]  # earlier frames are learnt, but count in no error
+        patches = to_patches(latest / per_cell(unit, gap), self.network.architecture.patch, self.network.periodic)
         actual = root_mean_square(patches.reshape(log_error.numel(), -1)).view_as(log_error)
-        actual = actual * (state.shape[1] / self.model.spec.counted) ** 0.5  # static and missing values do not count
+        actual = actual * (latest.shape[1] / self.model.spec.counted) ** 0.5  # static and missing values do not count
         return loss + error_head_loss(log_error.float(), actual.float()), loss.detach()
 
     def _tensor(self, array: Array) -> Tensor:
