@@ -235,3 +235,13 @@ def test_a_channel_that_a_symmetry_swaps_with_a_moving_one_is_not_static():
     runs = np.random.default_rng(0).random((4, 5, 3)) * [1, 0, 0]
     spec = Spec(("u", "v", "mass"), symmetries=(hnwm.Symmetry(channels=(1, 0, 2)),))
     assert find_unchanging(spec, runs).static == ("mass",)
+
+
+@pytest.mark.parametrize("land", [LAND[::2], np.zeros(CELLS // 2, bool)])
+def test_a_coarse_guide_works_beside_land(land, cases, tmp_path):
+    coarse = hnwm.from_step(lambda state: mix(state, 0.1), lambda rng: start(rng, land), channels=["dye", "wall"])
+    model = hnwm.fit(hnwm.simulate(bay(conserved="dye"), 20), guide=coarse, steps=5, **SMALL)
+    model.save(tmp_path / "guided.safetensors")
+    trust = hnwm.probe(hnwm.load(tmp_path / "guided.safetensors", guide=coarse), cases.state, 6)
+    assert_rules_kept(cases.state, trust.prediction)
+    assert np.isfinite(trust.score).all()

@@ -47,6 +47,18 @@ class Cells:
         bits = zlib.decompressobj().decompress(b64decode(self.bits), size // 8 + 1)
         return np.unpackbits(np.frombuffer(bits, np.uint8), count=size).reshape(self.shape).astype(bool)
 
+    def filled(self, state: Array) -> Array:
+        "A batch in which each of these cells has the value of the nearest other cell of its channel."
+        return state.reshape(len(state), prod(self.shape))[:, self._nearest].reshape(state.shape)
+
+    @cached_property
+    def _nearest(self) -> Array:
+        from scipy.ndimage import distance_transform_edt  # here, since it is slow to import
+
+        places = np.arange(prod(self.shape)).reshape(self.shape)
+        nearest = (distance_transform_edt(cells, return_distances=False, return_indices=True) for cells in self.array)
+        return np.ravel([own[tuple(index)] for own, index in zip(places, nearest, strict=True)])
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.array, dtype)
 

@@ -72,7 +72,7 @@ class Guide:
         self.sample: Sample | None = None
 
     def __call__(self, state: Array, horizon: int, params: Columns) -> Array:
-        start = self._on_grid(state, self.own.shape)
+        start = self._on_grid(state, self.spec, self.own)
         usable = self.own.possible(start)
         if usable.all():
             end = self.solve(start, horizon, params)
@@ -80,7 +80,7 @@ class Guide:
             end = np.full_like(start, np.nan)  # a case that has blown up must not stop the others
             if usable.any():
                 end[usable] = self.solve(start[usable], horizon, take(params, usable))
-        return self._on_grid(end, self.spec.shape).astype(state.dtype, copy=False)
+        return self._on_grid(end, self.own, self.spec).astype(state.dtype, copy=False)
 
     def solve(self, start: Array, horizon: int, params: Columns) -> Array:
         "A batch on the guide's own grid, after `horizon` of the model's steps."
@@ -102,7 +102,7 @@ class Guide:
 
     def keep_sample(self, state: Array, horizon: int, params: Columns) -> None:
         "Remember the answer to the first of these questions, by which to know this guide again."
-        start, params = self._on_grid(state[:1].copy(), self.own.shape), take(params, np.arange(1))
+        start, params = self._on_grid(state[:1].copy(), self.spec, self.own), take(params, np.arange(1))
         self.sample = Sample(start, horizon, params, self.solve(start, horizon, params))
 
     @property
@@ -110,7 +110,12 @@ class Guide:
         "Along each axis, the fewest cells of the model that span whole cells of the guide."
         return tuple(fine // gcd(fine, coarse) for fine, coarse in zip(self.spec.shape, self.own.shape, strict=True))
 
-    def _on_grid(self, state: Array, shape: tuple[int, ...]) -> Array:
+    def _on_grid(self, state: Array, source: Spec, target: Spec) -> Array:
+        "A batch that `source` describes, on the grid of `target` and with its missing cells."
+        moved = self._remapped(state if source.missing is None else source.missing.filled(state), target.shape)
+        return moved if target.missing is None else np.where(target.missing.array, np.nan, moved)
+
+    def _remapped(self, state: Array, shape: tuple[int, ...]) -> Array:
         if self.own.shape == self.spec.shape:
             return state
         moved = np.empty((*state.shape[:2], *shape), np.float32)
@@ -159,8 +164,8 @@ def unpack_guide(arrays: dict[str, Array], record: dict[str, Any], spec: Spec, s
     guide.sample = sample = Sample(arrays["guide/start"], record["horizon"], params, arrays["guide/answer"])
     if guide.own.shape != tuple(record["shape"]):
         raise ValueError(f"this model was trained with another guide, on grid {tuple(record['shape'])}, got {guide}")
-    (gap,) = rmse(guide.solve(sample.start, sample.horizon, sample.params), sample.answer)
-    if not gap <= _SAME_ANSWER * rmse(sample.start, sample.answer)[0]:
+    (gap,) = rmse(guide.solve(sample.start, sample.horizon, sample.params), sample.answer, guide.own)
+    if not gap <= _SAME_ANSWER * rmse(sample.start, sample.answer, guide.own)[0]:
         raise ValueError(
             f"this model was trained with another guide: on a stored question, this one's answer differs by {gap:.2g}; "
             f"pass the same {name}, or train again"
