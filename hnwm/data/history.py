@@ -92,12 +92,14 @@ def spec_with_history(spec: Spec, earlier: int) -> Spec:
         raise ValueError(f"names that end in ' change 1' and so on are needed for the changes; rename {spec.channels}")
     symmetries = [replace(one, negate=indices(one.negate), channels=indices(one.channels)) for one in spec.symmetries]
     scalings = [replace(one, channels=tuple(one.channels) * len(blocks)) for one in spec.scalings if not one.rate]
+    with_units = [name for name in spec.channels if name in spec.units and name not in spec.log]
     return replace(
         spec,
         history=earlier,
         channels=names(spec.channels),
         symmetries=tuple(symmetries),
         scalings=tuple(scalings),
+        units=spec.units | {new: spec.units[name] for name in with_units for new in names((name,))},
         static=names(spec.static),
         missing=cells(spec.missing),
         fixed=cells(spec.fixed),
