@@ -24,7 +24,7 @@ def data():
 
 @pytest.fixture(scope="module")
 def gate(data):
-    return hnwm.Gate(hnwm.load("balls"), BALLS).calibrate(data[1], tolerance=0.1, horizons=[16, 64])
+    return hnwm.Gate(hnwm.load("balls"), BALLS, reopen=False).calibrate(data[1], tolerance=0.1, horizons=[16, 64])
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +48,8 @@ def test_the_promise_holds_on_the_stream_and_on_the_old_cases(served, learned, s
 def test_what_neither_set_showed_is_still_deferred(learned):
     assert ask(learned, "ood_far", 500, 1)[0].deferred.all()
     usual, fresh = learned.calibration.limits[64].distances[1], hnwm.simulate(BALLS, 500, "test", 2).cases(64)
-    measures = learned.survey(learned.rule).examiner.measure(fresh.state, fresh.params)
-    assert usual < 2 * learned.calibration.recogniser(measures)[:, 0].max()
+    measures = learned.survey(learned.rule).examiner.inspect(fresh.state, fresh.params)[0]
+    assert usual < 2 * learned.calibration.recogniser(measures)[0][:, 0].max()
 
 
 def test_learning_again_keeps_the_same_rate_even_through_a_file(gate, learned, data, tmp_path):

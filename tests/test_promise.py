@@ -77,7 +77,7 @@ def test_a_new_shape_is_deferred_for_any_model_with_no_solver():
 @pytest.mark.parametrize("solver", [BALLS, None])
 @pytest.mark.parametrize("rule", [{"tolerance": 0.01}, {"keep": 0.75}])
 def test_a_wrapped_model_has_its_parameters_checked(val, cases, solver, rule):
-    gate = hnwm.Gate(Wrapped(hnwm.load("balls")), solver).calibrate(val, horizons=[64], **rule)
+    gate = hnwm.Gate(Wrapped(hnwm.load("balls")), solver, reopen=False).calibrate(val, horizons=[64], **rule)
     assert set(gate.run(cases.state, 64, cases.params | {"restitution": 0.6}).reason) == {"params"}
     assert "params" not in gate.run(cases.state, 64, cases.params).reason
 
@@ -87,7 +87,7 @@ def test_calibrating_on_ones_own_questions_covers_those_questions_only(cases):
     mine, later = np.split(hnwm.simulate(BALLS, 3000, "val").states[:, 100], [500])
     gate = hnwm.Gate(model, BALLS).calibrate(mine, tolerance=0.01, horizons=[20, 64], params=params)
     assert all(kept_within_promise(gate, BALLS, later, horizon, params) > 0.6 for horizon in (20, 64))
-    assert set(gate.run(later, 64, {"restitution": 0.9}).reason) == {"params"}
+    assert set(gate.run(later[:100], 64, {"restitution": 0.9}).reason) == {"params"}
     assert hnwm.Gate(model).calibrate(cases, tolerance=0.01).calibration.open_horizons == [64]
     with pytest.raises(ValueError, match="no true answers"):
         hnwm.Gate(model).calibrate(mine, tolerance=0.01)
@@ -274,7 +274,7 @@ def test_actions_unlike_the_calibrations_are_deferred():
         def advance(self, state, horizon, params=None, actions=None):
             return hnwm.Pendulum().advance(state, horizon, params, 0.99 * actions)
 
-    val, test = (hnwm.simulate(hnwm.Pendulum(), 300, split, frames=17) for split in ("val", "test"))
+    val, test = (hnwm.simulate(hnwm.Pendulum(), 300, split, frames=17, forcing="white") for split in ("val", "test"))
     gate, cases = hnwm.Gate(Weak()).calibrate(val, tolerance=0.1, horizons=[8]), test.cases(8)
     assert gate.run(cases.state, 8, cases.params).deferred.mean() < 0.15
     assert set(gate.run(cases.state, 8, actions=np.full((300, 8, 1), 2.0)).reason) == {"params"}

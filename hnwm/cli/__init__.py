@@ -21,6 +21,10 @@ def _pair(text: str) -> tuple[str, float]:
     return name, float(value)
 
 
+def _tolerance(text: str) -> float | dict[str, float]:
+    return dict(map(_pair, text.split(","))) if "=" in text else float(text)
+
+
 def _option(text: str) -> tuple[str, Any]:
     name, _, value = text.partition("=")
     if name not in ("time", "trajectory", "missing", "fill", "complex_parts", "endpoint", "decimal", "encoding"):
@@ -29,6 +33,7 @@ def _option(text: str) -> tuple[str, Any]:
 
 
 _pair.__name__, _option.__name__ = "NAME=NUMBER", "NAME=VALUE"
+_tolerance.__name__ = "NUMBER or CHANNEL=NUMBER,..."
 _SHIPPED = ["oregonator", "euler", "balls"]
 _SYSTEM = f"{', '.join(_SHIPPED)}, or package.module:Name"
 _FORCE: dict[str, dict[str, Any]] = {"--force": {"action": "store_true", "help": "replace the output if it exists"}}
@@ -92,7 +97,8 @@ COMMANDS: dict[str, tuple[str, str, dict[str, Any]]] = {  # name -> summary, exa
         **_MODEL, **_DATA, **_out("folder for the report"), **_HORIZONS, **_FORCE}),
     "calibrate": ("make a gate from a model", "calibrate euler val.h5 --tolerance 0.1 --out gate.safetensors", {
         **_MODEL, **_DATA, **_out("the gate file to write"),
-        "--tolerance": {"type": float, "help": "the RMSE to stay under"},
+        "--tolerance": {"type": _tolerance, "help": "the RMSE to stay under, or each channel's, as in u=0.01,v=0.1"},
+        "--rtol": {"type": float, "help": "what each channel's RMSE must stay under, as a share of its true RMS"},
         "--risk": {"type": float, "default": 0.05, "help": "share of accepted cases allowed over it (default 0.05)"},
         "--keep": {"type": float, "help": "or, the share of cases to accept"}, **_HORIZONS, **_SOLVER, **_FORCE}),
     "predict": ("leap from a frame of each trajectory", "predict euler now.h5 --horizon 64 --out later.npz", {

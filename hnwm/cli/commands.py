@@ -132,7 +132,8 @@ def evaluate(args: Namespace) -> None:
 def calibrate(args: Namespace) -> None:
     out, model = _fresh(args.out, args), hnwm.load(args.model, guide=_system(args, "guide"))
     gate, val = hnwm.Gate(model, _system(args, "solver")), _data_for(model, args)
-    gate.calibrate(val, args.keep, tolerance=args.tolerance, risk=args.risk, horizons=args.horizons).save(out)
+    rule = {name: getattr(args, name) for name in ("keep", "tolerance", "rtol", "risk")}
+    gate.calibrate(val, horizons=args.horizons, **rule).save(out)
     print(gate, f"saved to {out}", sep="\n")
 
 

@@ -7,6 +7,7 @@ __all__ = ['summarise', 'Ranges', 'clamp_limits']
 
 # %% ../../nbs/05_surrogates/07_ranges.ipynb #c2
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -45,22 +46,28 @@ class Ranges:
     def new_params(self, params: Columns, batch: int) -> Array:
         "Which cases have a parameter more than 1% of its range outside it."
         outside = np.zeros(batch, bool)
-        for name, (low, high) in self.params.items():
-            outside |= _beyond(params[name], low, high, 0.01 * (high - low)).any(
-                axis=tuple(range(1, params[name].ndim))
-            )
+        for name, (low, high) in self._param_limits.items():
+            outside |= (params[name] < low) | (params[name] > high)
         return outside
 
     def new_states(self, summaries: Array) -> Array:
         "Which cases have a summary more than 10% of its range outside it, and 1% of its channel's whole range."
+        low, high = self._state_limits
+        return ((summaries < low) | (summaries > high)).max(axis=(1, 2))
+
+    @cached_property
+    def _param_limits(self) -> dict[str, tuple[Array, Array]]:
+        return {name: _widened(low, high, 0.01 * (high - low)) for name, (low, high) in self.params.items()}
+
+    @cached_property
+    def _state_limits(self) -> tuple[Array, Array]:
         low, high = self.states
-        margin = 0.1 * (high - low) + 0.01 * (high[2] - low[0])
-        return _beyond(summaries, low, high, margin).max(axis=(1, 2))
+        return _widened(low, high, 0.1 * (high - low) + 0.01 * (high[2] - low[0]))
 
 
-def _beyond(values: Array, low: Array | float, high: Array | float, margin: Array | float) -> Array:
+def _widened(low: Array | float, high: Array | float, margin: Array | float) -> tuple[Array, Array]:
     margin = margin + 1e-6 * np.maximum(np.abs(low), np.abs(high))  # float32 rounding, for values that never vary
-    return (values < low - margin) | (values > high + margin)
+    return low - margin, high + margin
 
 # %% ../../nbs/05_surrogates/07_ranges.ipynb #c9
 def clamp_limits(spec: Spec, ranges: Ranges, dtype: type | np.dtype) -> Array:

@@ -7,6 +7,7 @@ __all__ = ['FOLDS', 'Correction']
 
 # %% ../../nbs/06_trust/07_correction.ipynb #c2
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -28,10 +29,14 @@ class Correction:
     lowest: float = 0.0
     highest: float = 0.0
 
+    @cached_property
+    def _slopes(self) -> Array:
+        return np.array(self.weights[1:])
+
     def __call__(self, points: Array) -> Array:
         if not self.weights:
             return np.ones(len(points))
-        return np.exp((points @ self.weights[1:] + self.weights[0]).clip(self.lowest, self.highest))
+        return np.exp(np.minimum(np.maximum(points @ self._slopes + self.weights[0], self.lowest), self.highest))
 
     @classmethod
     def fit(cls, points: Array, ratio: Array, trajectory: Array) -> tuple[Self, Array]:
@@ -42,7 +47,8 @@ class Correction:
         target = np.log(np.where(usable, ratio, 1))
         target = target.clip(*np.quantile(target[usable], [0.01, 0.99]))  # so that a few cases cannot steer the fit
         target -= target[usable].mean()
-        terms, fold = np.hstack([np.ones((len(points), 1)), points]), trajectory % FOLDS
+        centre = points[usable].mean(axis=0)
+        terms, fold = np.hstack([np.ones((len(points), 1)), points - centre]), trajectory % FOLDS
         parts = [usable & (fold == index) for index in range(FOLDS)]
         grams = np.stack([terms[rows].T @ terms[rows] for rows in parts])
         sums = np.stack([terms[rows].T @ target[rows] for rows in parts])
@@ -53,7 +59,10 @@ class Correction:
             without = np.linalg.solve(gram - grams, (total - sums)[..., None])[..., 0]
             guess = (terms * without[fold]).sum(axis=1)
             if (miss := np.square(guess - target)[usable].mean()) < least_miss:
-                weights = tuple(np.linalg.solve(gram, total).tolist())
-                best = cls(weights, float(np.quantile(guess[usable], 0.02)), float(target[usable].max()))
+                weights = np.linalg.solve(gram, total)
+                weights[0] -= centre @ weights[1:]
+                best = cls(
+                    tuple(weights.tolist()), float(np.quantile(guess[usable], 0.02)), float(target[usable].max())
+                )
                 held_out, least_miss = guess.clip(best.lowest, best.highest), miss
         return best, np.exp(held_out)

@@ -15,19 +15,20 @@ from enum import IntEnum
 import numpy as np
 
 from ..core import Array, Columns, Stepper, take
+from ..core.spec import Spec
 from ..core.steppers import checked_advance, finite
 
 # %% ../../nbs/07_gate/09_fallback.ipynb #c5
-def _attempt(solver: Stepper, state: Array, horizon: int, params: Columns) -> tuple[Array, Array]:
+def _attempt(solver: Stepper, state: Array, horizon: int, params: Columns, spec: Spec | None) -> tuple[Array, Array]:
     try:
         later = checked_advance(solver, state, horizon, params)
     except Exception as error:
         if len(state) == 1:
             return np.full_like(state, np.nan), np.array([f"{type(error).__name__}: {error}"], object)
         parts = slice(len(state) // 2), slice(len(state) // 2, None)
-        return _join([_attempt(solver, state[rows], horizon, take(params, rows)) for rows in parts])
+        return _join([_attempt(solver, state[rows], horizon, take(params, rows), spec) for rows in parts])
     messages = np.full(len(state), "", object)
-    if not (fine := finite(later)).all():
+    if not (fine := finite(later, spec)).all():
         later, messages[~fine] = later.copy(), "the solver returned NaN or infinity"
         later[~fine] = np.nan
     return later, messages
@@ -38,13 +39,14 @@ def _join(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
 
 
 def solve_each(
-    solver: Stepper, state: Array, horizon: int, params: Columns, executor: Executor | None = None
-) -> tuple[Array, Array]:
-    "The solver's answers, and a message for each case: empty if it went well."
+    solver: Stepper, state: Array, horizon: int, params: Columns, executor: Executor | None = None,
+    spec: Spec | None = None,
+) -> tuple[Array, Array]:  # fmt: skip
+    "The solver's answers, and a message for each case: empty if it went well. `spec` says which cells are missing."
     if executor is None:
-        return _attempt(solver, state, horizon, params)
+        return _attempt(solver, state, horizon, params, spec)
     jobs = np.array_split(np.arange(len(state)), min(len(state), 256))
-    futures = [executor.submit(_attempt, solver, state[rows], horizon, take(params, rows)) for rows in jobs]
+    futures = [executor.submit(_attempt, solver, state[rows], horizon, take(params, rows), spec) for rows in jobs]
     return _join([
         future.result() if (lost := future.exception()) is None
         else (np.full_like(state[rows], np.nan), np.full(len(rows), f"{type(lost).__name__}: {lost}", object))
@@ -73,14 +75,15 @@ class Result:
     "What a gate did with each case of a batch."
 
     state: Array  # the prediction if accepted, else the solver's answer; NaN if the solver failed
-    score: Array
+    score: Array  # infinite if no model was asked
     reason: Array  # why the case was deferred; "" if it was accepted
-    bound: Array  # RMSE that nine in ten accepted predictions stay under; 0 if solved exactly; infinite if unknown
+    bound: Array  # error that nine in ten accepted predictions stay under; 0 if solved exactly; infinite if unknown
     errors: dict[int, str]  # case -> how the solver failed on it
     horizon: int
     params: Columns
     start: Array | None = None  # the question, kept so that `learn` can use the solver's answers
     tier: Array | None = None  # which model answered each case, counted from 0; -1 if it was deferred
+    error_name: str = "RMSE"  # what `bound` bounds
 
     @property
     def deferred(self) -> Array:
@@ -101,8 +104,8 @@ class Result:
         if self.tier is not None and self.tier.max(initial=0) > 0:
             lines.append("  accepted by each tier: " + ", ".join(map(str, np.bincount(self.tier[self.tier >= 0]))))
         if not self.deferred.all():
-            bounds = self.bound[~self.deferred]
-            lines.append(f"  90% bounds on the accepted cases' RMSE: {bounds.min():.3g} to {bounds.max():.3g}")
+            least, most = self.bound[~self.deferred].min(), self.bound[~self.deferred].max()
+            lines.append(f"  90% bounds on the accepted cases' {self.error_name}: {least:.3g} to {most:.3g}")
         if self.errors:
             case = min(self.errors)
             lines.append(f"  the solver FAILED on {len(self.errors)}, left as NaN; case {case}: {self.errors[case]}")

@@ -9,14 +9,15 @@ __all__ = ['survey_of', 'Packable', 'Gate']
 import warnings
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, cast, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core import Array, Params, Stepper, as_count, as_horizon, progress_bar, with_actions
+from ..core import Array, Params, Stepper, as_array, as_count, as_horizon, progress_bar, with_actions
 from ..core.files import PathLike, store
+from ..core.spec import Spec
 from ..core.steppers import Limited
 from ..data.trajectories import Cases, Trajectories
 from .audit import Audit
@@ -25,8 +26,8 @@ from .examiner import Examiner
 from .fallback import Result, SolverError
 from .stages import MIDDLE
 from .survey import Survey
-from .thresholds import Rule
-from .tiers import Tier, answer, calibrate_tiers
+from .thresholds import Rule, Tolerance
+from .tiers import Policy, Tier, answer, calibrate_tiers
 
 # %% ../../nbs/07_gate/02_gate.ipynb #c10
 _USUAL_HORIZON = 64  # for a model that does not say what it was trained on
@@ -82,6 +83,7 @@ class Gate:
     audit: bool = True  # with a solver and a tolerance, solve a few accepted cases to check the promise
     seed: int = 0  # of the spot checks
     calibration: Calibration | Sequence[Calibration] | None = None  # one for each model
+    reopen: bool = True  # with spot checks, accept unfamiliar cases once solved ones like them show that it is safe
 
     def __post_init__(self) -> None:
         self.seed = as_count(self.seed, "seed", 0)
@@ -108,30 +110,41 @@ class Gate:
                 "the gate is not calibrated; call gate.calibrate(val, keep=0.75), or with tolerance=, first"
             )
         calibrations = _listed(self.calibration)
-        parts = [*_listed(self.model), *calibrations, self.solver, self.score, self.check_ranges, self.executor]
-        if list(map(id, parts)) != list(map(id, self._parts)) or any(tier.stale for tier in self._tiers):
+        if list(map(id, self._made_of())) != list(map(id, self._parts)) or any(tier.stale for tier in self._tiers):
             if len(examiners := self._examiners()) != len(calibrations):
                 raise ValueError(f"there are {len(examiners)} models but {len(calibrations)} calibrations")
             audits = {tier.calibration: tier.audit for tier in self._tiers}  # they last as long as their calibration
-            pairs = zip(examiners, calibrations, strict=True)
-            self._tiers, self._parts = [Tier(examiner, one, audits.get(one, Audit())) for examiner, one in pairs], parts
+            self._tiers = [
+                Tier(examiner, one, audits.get(one, Audit()), one.check(examiner))
+                for examiner, one in zip(examiners, calibrations, strict=True)
+            ]
+            self._parts = self._made_of()
         return self._tiers
 
-    def survey(self, rule: Rule) -> Survey:
+    def _made_of(self) -> list[object]:
+        settings = self.solver, self.score, self.check_ranges, self.executor
+        return [*_listed(self.model), *_listed(self.calibration), *settings]
+
+    def survey(self, rule: Rule, spec: Spec | None = None) -> Survey:
+        # `spec` describes the data, in case the model and the solver do not.
         first, *later = self._examiners()
-        return Survey(first, rule, later)
+        return Survey(first, rule, later, spec)
 
     def calibrate(
         self, val: Trajectories | Cases | Sequence[Cases] | ArrayLike, keep: float | None = None, *,
-        tolerance: float | None = None, risk: float = 0.05, confidence: float = 0.9,
+        tolerance: Tolerance | None = None, rtol: float | None = None, risk: float = 0.05, confidence: float = 0.9,
         horizons: Sequence[int] | None = None, params: Params = None, actions: ArrayLike | None = None,
         seed: int = 0, progress: bool = True,
     ) -> Self:  # fmt: skip
-        """Fix the thresholds on data that the model was not trained on. See `Rule` for the two ways to ask.
+        """Fix the thresholds on data that the model was not trained on.
 
         `val` is trajectories, or your own questions: `Cases`, or a batch of states with their `params` and `actions`,
-        which the solver then answers."""
-        survey = self.survey(rule := Rule(keep, tolerance, risk, confidence))
+        which the solver then answers. Ask for a share of cases to `keep`, or for a promise: with this `confidence`, at
+        most `risk` of the accepted cases are over tolerance. `tolerance` is an RMSE, or a dict with one for each
+        channel that matters. `rtol` limits each channel's RMSE over its true RMS; `tolerance` adds to what it allows.
+        `horizons` are the leaps to cover, `seed` picks the start frames, and `progress` shows a bar."""
+        rule = Rule(keep, tolerance, risk, confidence, rtol)
+        survey = self.survey(rule, val.spec if isinstance(val, Trajectories) else None)
         batches = [val] if isinstance(val, Cases) else val if isinstance(val, list | tuple) else []
         are_cases = bool(batches) and all(isinstance(one, Cases) for one in batches)
         if (are_cases or isinstance(val, Trajectories)) and (params is not None or actions is not None):
@@ -163,7 +176,12 @@ class Gate:
     def calibrate_from(self, survey: Survey) -> Self:
         found = calibrate_tiers(survey, self.audit)
         self.calibration = found if isinstance(self.model, list | tuple) else found[0]
-        self.tiers()
+        solver_error = survey.reference.solver_error if survey.reference else None  # the survey has just checked it
+        self._tiers = [
+            Tier(own.examiner, one, Audit(), solver_error) for own, one in zip(survey.tiers, found, strict=True)
+        ]
+        first, models = survey.examiner, [own.examiner.model for own in survey.tiers]
+        self._parts = [*models, *found, first.solver, first.score, first.check_ranges, first.executor]
         if advice := self._advice():
             warnings.warn(advice, stacklevel=3)
         return self
@@ -181,18 +199,25 @@ class Gate:
 
     def advance(self, state: ArrayLike, horizon: int, params: Params = None, actions: ArrayLike | None = None) -> Array:
         "The answers alone. With no way to mark a case, it raises if any has no trustworthy answer."
-        result = self._run(state, horizon, with_actions(params, actions))
+        result = self._run(state, horizon, with_actions(params, actions), keep_start=False)
         if result.errors:
-            raise SolverError(result)
+            start = as_array(state, "state").copy()
+            raise SolverError(replace(result, start=start))
         if self.solver is None and result.deferred.any():
             raise ValueError(f"{result.deferred.sum()} predictions cannot be trusted and there is no solver; use run")
         return result.state
 
-    def _run(self, state: ArrayLike, horizon: int, params: Params) -> Result:
+    def _run(self, state: ArrayLike, horizon: int, params: Params, keep_start: bool = True) -> Result:
         tiers, horizon = self.tiers(), as_horizon(horizon)
         start, columns = tiers[0].examiner.check(state, horizon, params)
         tiers[0].calibration.require_shape(start)
-        return answer(tiers, start, horizon, columns, self.audit, self.seed)
+        return answer(
+            tiers, start, horizon, columns, Policy(self.audit, self.reopen, self.seed, len(tiers)), keep_start
+        )
+
+    def error(self, prediction: ArrayLike, truth: ArrayLike) -> Array:
+        "The error of each case of a batch `prediction` against `truth`, as the promise and `Result.bound` measure it."
+        return self.tiers()[0].calibration.yardstick(as_array(prediction, "prediction"), as_array(truth, "truth"))
 
     @property
     def rule(self) -> Rule | None:
@@ -219,7 +244,7 @@ class Gate:
     def save(self, path: PathLike) -> None:
         "Write the models, the calibration and what the spot checks have found to one file, for `load_gate`."
         arrays: dict[str, Array] = {}
-        records = []
+        records: list[dict[str, Any]] = []
         for index, tier in enumerate(self.tiers()):
             if not isinstance(model := tier.examiner.model, Packable):
                 raise ValueError(
@@ -231,7 +256,8 @@ class Gate:
             arrays |= {f"tier{index}/" * bool(index) + name: array for name, array in own.items()}
             records.append(record | {"gate": {"calibration": calibration, "checks": tier.audit.record()}})
         first, *later = records
-        first["gate"] |= {"check_ranges": self.check_ranges, "audit": self.audit, "seed": self.seed, "later": later}
+        first["gate"] |= {name: getattr(self, name) for name in ("check_ranges", "audit", "seed", "reopen")}
+        first["gate"]["later"] = later
         store(path, "gate", arrays, first)
 
     def __repr__(self) -> str:
@@ -245,6 +271,6 @@ class Gate:
         for tier in self._tiers:
             lines.append(tier.calibration.speed())
         first = self._tiers[0]
-        if self.audit and first.calibration.rule.tolerance and first.solver_error and not first.has_truth:
+        if self.audit and first.calibration.rule.limit and first.solver_error and not first.has_truth:
             lines.append("it makes no spot checks, since the solver is approximate")
         return "\n  ".join(filter(None, [*lines, self._advice()]))

@@ -43,7 +43,7 @@ def _divide(
     if (unknown := held & ~deferred).any():
         truth[unknown] = examiner.solve(start[unknown], horizon, take(params, unknown))[0]
     cases = Cases(start, horizon, params, truth.astype(start.dtype, copy=False), np.arange(len(start)))
-    return cases[distinct & deferred & ~held & ~failed], cases[held & finite(truth)]
+    return cases[distinct & deferred & ~held & ~failed], cases[held & finite(truth, examiner.spec)]
 
 # %% ../../nbs/07_gate/12_learning.ipynb #c9
 _GENTLER = 8
@@ -109,7 +109,7 @@ def learn(
     tuned = fine_tune(model, [cases for cases in labels if len(cases)], replay, **settings)
     models = [*(tier.examiner.model for tier in earlier), replace(tuned, fingerprints=seen)]
     learned = replace(gate, model=models if earlier else models[0], calibration=None)
-    survey = learned.survey(rule)
+    survey = learned.survey(rule, last.calibration.spec)
     if val is not None:
         survey_of(survey, val, list(gate.thresholds), progress=settings.get("progress", True))
     for cases in held:

@@ -7,6 +7,7 @@ __all__ = ['Limits', 'draw_stages', 'promised_thresholds', 'kept_thresholds', 'w
 
 # %% ../../nbs/07_gate/06_limits.ipynb #c2
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import ceil, floor, inf, log10
 
 import numpy as np
@@ -35,6 +36,12 @@ class Limits:
     def shut(self) -> bool:
         "Whether nothing can be accepted."
         return max(self.thresholds) == -inf
+
+    @cached_property
+    def furthest(self) -> Array:
+        "The distance at which each stage defers a state, without and with range checks. It is 0 for an uncovered one."
+        covered = [self.shut or here == MIDDLE or self.thresholds[here] > -inf for here in STAGES]
+        return np.where(covered, [(inf,) * len(STAGES), self.distances], 0)
 
     def stage(self, signs: Array) -> Array:
         return stage_of(signs, self.first_edge, self.last_edge)
@@ -133,16 +140,16 @@ _LOOSER = 1.06  # from one tolerance to the next, before it is rounded up to two
 
 
 def tightest_tolerance(rule: Rule, rows: Array, stage: Array, most_seen: float = 1.0) -> float | None:
-    "About the tightest tolerance, no tighter than the rule's, at which every horizon opens. `None` if there is none."
-    assert rule.tolerance
+    "About the tightest limit, no tighter than the rule's, at which every horizon opens. `None` if there is none."
+    assert rule.limit
     errors = rows["error"][np.isfinite(rows["error"])]
-    ladder = [max(rule.tolerance, float(errors.min(initial=inf)))]
+    ladder = [max(rule.limit, float(errors.min(initial=inf)))]
     while ladder[-1] < errors.max(initial=0):
         digit = 10.0 ** (floor(log10(_LOOSER * ladder[-1])) - 1)
         ladder.append(float(f"{ceil(_LOOSER * ladder[-1] / digit) * digit:.2g}"))
 
     def opens(tolerance: float) -> bool:
-        found = promised_thresholds(replace(rule, tolerance=tolerance), rows, stage, most_seen)
+        found = promised_thresholds(replace(rule, tolerance=tolerance, rtol=None), rows, stage, most_seen)
         return all(max(thresholds) > -inf for thresholds in found.values())
 
     low, high = 0, len(ladder) - 1

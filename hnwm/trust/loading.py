@@ -13,14 +13,10 @@ from ..core.files import PathLike, restore
 from ..models.network import Backbone
 from ..models.surrogate import unpack
 from .audit import Audit
-from .calibration import Calibration
+from .calibration import Calibration, under
 from .gate import Gate
 
 # %% ../../nbs/11_internals/20_loading.ipynb #c5
-def _under(arrays: dict[str, Array], folder: str) -> dict[str, Array]:
-    return {name.removeprefix(folder): array for name, array in arrays.items() if name.startswith(folder)}
-
-
 def unpack_gate(
     arrays: dict[str, Array], record: dict[str, Any], solver: Stepper | None, network: Backbone | None = None,
     guide: Stepper | None = None,
@@ -29,13 +25,14 @@ def unpack_gate(
     records = [record, *record["gate"]["later"]]
     models, calibrations = [], []
     for index, one in enumerate(records):
-        own = _under(arrays, f"tier{index}/") if index else arrays
+        own = under(arrays, f"tier{index}/") if index else arrays
         alone, own_guide = len(records) == 1, "settings" not in one.get("guide", {"settings": None})
         models.append(
             unpack(own, one, network if alone or one["backbone"] else None, guide if alone or own_guide else None)
         )
-        calibrations.append(Calibration.unpack(_under(own, "gate/"), one["gate"]["calibration"]))
+        calibrations.append(Calibration.unpack(under(own, "gate/"), one["gate"]["calibration"]))
     settings = {name: record["gate"][name] for name in ("check_ranges", "audit", "seed")}
+    settings["reopen"] = record["gate"].get("reopen", True)
     model, calibration = (models, calibrations) if len(records) > 1 else (models[0], calibrations[0])
     gate = Gate(model, solver, calibrations[0].score, calibration=calibration, **settings)
     for tier, one in zip(gate.tiers(), records, strict=True):

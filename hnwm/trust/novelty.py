@@ -6,68 +6,93 @@
 __all__ = ['SIZES', 'measure', 'means', 'Features', 'Clusters']
 
 # %% ../../nbs/06_trust/03_novelty.ipynb #c2
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import prod
 from typing import Self
 
 import numpy as np
 
 from ..core import Array
-from ..core.parallel import kernel
-from ..core.spec import flat
+from ..core.parallel import kernel, parallel_for
+from ..core.spec import Spec, flat
 
 # %% ../../nbs/06_trust/03_novelty.ipynb #c5
 SIZES = 3  # the least, the mean and the most come first; the rest is texture
 _FAR = 4  # cells
+_VALUES_AT_ONCE = 2**18  # for one thread
+
+
+@kernel(fastmath=True)  # a search for the least is vectorised only where there can be no NaN
+def _sizes(values: Array) -> tuple[float, float, float]:
+    least, most, total = values[0], values[0], 0.0
+    for cell in range(len(values)):
+        least = values[cell] if values[cell] < least else least
+        most = values[cell] if values[cell] > most else most
+        total += np.float64(values[cell])
+    return least, min(max(total / len(values), least), most), most
 
 
 @kernel
-def _sizes(cells: Array, out: Array) -> None:
-    "The least, mean and most of each row, and two measures of its spread."
-    for row in range(len(cells)):
-        values, total, distance, square = cells[row], 0.0, 0.0, 0.0
-        least = most = values[0]
-        for cell in range(len(values)):
-            least, most = min(least, values[cell]), max(most, values[cell])
-        for cell in range(len(values)):
-            total += np.float64(values[cell])
-        mean = total / len(values)
-        for cell in range(len(values)):
-            gap = np.float64(values[cell]) - mean
-            distance += abs(gap)
-            square += gap * gap
-        out[row, 0], out[row, 1], out[row, 2] = least, mean, most
-        out[row, 3], out[row, 4] = distance / len(values), np.sqrt(square / len(values))
+def _spread(values: Array, mean: float, shrink: float) -> tuple[float, float]:
+    "The sum of the distances from the mean, and of their squares, each distance times `shrink`."
+    total = squares = shrink - shrink
+    for cell in range(len(values)):
+        gap = abs(values[cell] - mean) * shrink
+        total += gap
+        squares += gap * gap
+    return total, squares
 
 
 @kernel
-def _steps(lines: Array, stride: int, far: int, out: Array) -> None:
-    "Three measures of the steps along one axis. `lines` is `(row, line, cell)`, with neighbours `stride` apart."
-    for row in range(len(lines)):
-        near_total, square, far_total = 0.0, 0.0, 0.0
-        for line in range(lines.shape[1]):
-            here, beside, beyond = lines[row, line], lines[row, line, stride:], lines[row, line, far * stride :]
-            for cell in range(len(beside)):
-                step = np.float64(beside[cell] - here[cell])
-                near_total += abs(step)
-                square += step * step
-            for cell in range(len(beyond)):
-                far_total += np.float64(abs(beyond[cell] - here[cell]))
-        count = lines.shape[1] * lines.shape[2]
-        out[row, 0], out[row, 1], out[row, 2] = near_total / count, np.sqrt(square / count), far_total / (far * count)
+def _steps(values: Array, room: Array, stride: int, cells: int, shrink: float) -> tuple[float, float]:
+    "The same for the steps over so many `cells` of one axis, along which neighbours are `stride` apart."
+    total = squares = zero = shrink - shrink
+    beyond, least_room = values[cells * stride :], np.uint8(cells)
+    for cell in range(len(beyond)):
+        step = abs(beyond[cell] - values[cell]) * shrink
+        step = step if room[cell] >= least_room else zero
+        total += step
+        squares += step * step
+    return total, squares
 
 
-def measure(state: Array) -> Array:
-    "The measures of a batch, `(batch, channel, measure)`."
+@kernel
+def _measure(rows: Array, room: Array, strides: Array, far: int, out: Array) -> None:
+    count, precision = rows.shape[1], rows.dtype.type
+    for row in range(len(rows)):
+        values, found = rows[row], out[row]
+        found[0], found[1], found[2] = _sizes(values)
+        span = max(found[2] - found[0], np.finfo(rows.dtype).tiny)
+        shrink = precision(1 / span)
+        total, squares = _spread(values, precision(found[1]), shrink)
+        found[3], found[4] = span * (total / count), span * np.sqrt(squares / count)
+        for axis in range(len(strides)):
+            total, squares = _steps(values, room[axis], strides[axis], 1, shrink)
+            found[5 + 3 * axis], found[6 + 3 * axis] = span * (total / count), span * np.sqrt(squares / count)
+            found[7 + 3 * axis] = span * (_steps(values, room[axis], strides[axis], far, shrink)[0] / (far * count))
+
+
+@cache
+def _layout(space: tuple[int, ...]) -> tuple[Array, Array]:
+    "For each axis: how many cells lie beyond each cell, up to `_FAR`, and how far apart neighbours are in memory."
+    room = np.array(space)[:, None] - 1 - np.indices(space).reshape(len(space), -1)
+    return room.clip(max=_FAR).astype(np.uint8), np.array([prod(space[axis + 1 :]) for axis in range(len(space))])
+
+
+def measure(state: Array, spec: Spec | None = None) -> Array:
+    "The measures of a checked batch, `(batch, channel, measure)`. `spec` says which cells are missing."
     batch, channels, *space = state.shape
     if not space:
         return state[:, :, None].astype(np.float64)
-    cells = flat(state).reshape(batch * channels, prod(space))
-    found = np.empty((len(cells), 5 + 3 * len(space)))
-    _sizes(cells, found)
-    for axis in range(len(space)):
-        lines = cells.reshape(len(cells), prod(space[:axis]), prod(space[axis:]))
-        _steps(lines, prod(space[axis + 1 :]), _FAR, found[:, 5 + 3 * axis :])
+    cells = flat(state)
+    if spec is not None and spec.missing is not None:
+        mean = cells.mean(axis=2, dtype=np.float64, where=~spec.missing_cells, keepdims=True)
+        cells = np.where(spec.missing_cells, mean.astype(cells.dtype), cells)
+    rows, (room, strides) = cells.reshape(batch * channels, cells.shape[2]), _layout(state.shape[2:])
+    found, chunk = np.empty((len(rows), 5 + 3 * len(space))), max(1, _VALUES_AT_ONCE // rows.shape[1])
+    parallel_for(lambda some: _measure(rows[some], room, strides, _FAR, found[some]), len(rows), chunk)
     return found.reshape(batch, channels, found.shape[1])
 
 
@@ -79,6 +104,16 @@ def means(measures: Array) -> Array:
 _TEXTURE_GAIN = 10  # steps between neighbours are about a tenth of a channel's variation
 _LEAST_SPREAD = 0.02  # so that a feature that never varies is not divided by zero
 _MOST_FEATURES = 96  # more are mixed down at random, which keeps distances roughly as they were
+_SMALLEST_USUAL = 0.002  # quantile of a log channel's positive values
+
+
+@kernel
+def _compress(measures: Array, level: Array, scale: Array, sizes: int, gain: float) -> Array:
+    out = np.empty(measures.shape)
+    for case, channel, index in np.ndindex(measures.shape):
+        value = measures[case, channel, index]
+        out[case, channel, index] = (value - level[channel] if index < sizes else gain * value) / scale[channel]
+    return out
 
 
 @dataclass(frozen=True)
@@ -91,21 +126,25 @@ class Features:
     mixing: Array  # (measure of any channel, feature)
 
     def compressed(self, measures: Array) -> Array:
-        sizes = measures[:, :, :SIZES] - self.level[:, None]
-        both = np.concatenate([sizes, _TEXTURE_GAIN * measures[:, :, SIZES:]], axis=2)
-        return np.arcsinh(both / self.scale[:, None]).reshape(len(measures), len(self.centre))
+        scaled = _compress(np.ascontiguousarray(measures), self.level, self.scale, SIZES, _TEXTURE_GAIN)
+        return np.arcsinh(scaled, out=scaled).reshape(len(measures), len(self.centre))
 
     def __call__(self, measures: Array) -> Array:
         return (self.compressed(measures) - self.centre) @ self.mixing
 
     @classmethod
-    def fit(cls, measures: Array) -> Self:
+    def fit(cls, measures: Array, logs: Sequence[int] = ()) -> Self:
+        "The features that suit these measures. `logs` are the channels that span many decades."
         is_vector, count = measures.shape[2] == 1, measures[0].size
         level = means(measures).mean(axis=0)
         scale = np.abs(means(measures) - level).mean(axis=0) + (0 if is_vector else measures[:, :, SIZES].mean(axis=0))
         constant = scale <= 1e-6 * np.abs(level)  # apart from float32 rounding
         scale = np.where(constant, np.abs(level), scale)
         scale[scale == 0] = scale.max() or 1
+        for channel in logs:
+            sizes = measures[:, channel, :SIZES]
+            if (sizes > 0).any():
+                level[channel], scale[channel] = 0, max(np.quantile(sizes[sizes > 0], _SMALLEST_USUAL), 1e-100)
         points = cls(level, scale, np.zeros(count), np.empty(0)).compressed(measures)
         mixing = np.eye(min(count, _MOST_FEATURES))
         if count > _MOST_FEATURES:
@@ -128,7 +167,7 @@ class Clusters:
 
     def squared_distances(self, points: Array) -> Array:
         whitened = (points - self.centres[:, None]) @ self.whitening
-        return np.einsum("kpf,kpf->pk", whitened, whitened)
+        return np.vecdot(whitened, whitened).T
 
     def distance(self, points: Array) -> Array:
         "How far each point is from the nearest cluster."

@@ -4,12 +4,13 @@
 
 # %% auto #0
 __all__ = ['FURTHER', 'SCORES', 'Trust', 'halves', 'step_doubling', 'combine_scores', 'SelfChecking', 'first_mirror',
-           'first_path', 'second_path', 'Guided', 'guided_probe', 'mirror_probe', 'probe']
+           'first_path', 'second_path', 'Guided', 'guided_probe', 'mirror_probe', 'prober', 'probe']
 
 # %% ../../nbs/06_trust/01_probe.ipynb #c2
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, cast, runtime_checkable
+from functools import partial
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,7 +30,7 @@ from ..core.parallel import parallel_for, threads
 from ..core.spec import Spec
 from ..core.steppers import Limited, check_inputs, checked_advance, finite, spec_of
 from ..core.symmetry import Symmetry
-from ..metrics import case_mean, error_map, mean_and_rms
+from ..metrics import case_mean, channel_rmse, error_map, mean_and_rms
 
 # %% ../../nbs/06_trust/01_probe.ipynb #c7
 @dataclass(frozen=True, repr=False)
@@ -41,6 +42,7 @@ class Trust:
     score: Array  # (batch,): higher is less trustworthy; infinite if either path is not finite
     estimate: Array  # (batch,): the RMSE that the default score expects; for any other, the score again
     # With `log=` channels, the default map, score and estimate measure those channels by their relative error.
+    channel_gaps: Array | None = None  # (batch, channel), if asked for: the RMSE between the paths, in physical units
 
     def __repr__(self) -> str:
         span = f", scores {self.score.min():.3g} to {self.score.max():.3g}" if len(self.score) else ""
@@ -52,7 +54,9 @@ def halves(horizon: int, longest: int) -> list[int]:
     return [half for leg in legs(horizon, longest) for half in (leg // 2, leg - leg // 2) if half]
 
 
-def step_doubling(model: Stepper, state: Array, horizon: int, params: Columns, longest: int) -> Trust:
+def step_doubling(
+    model: Stepper, state: Array, horizon: int, params: Columns, longest: int, by_channel: bool = False
+) -> Trust:
     "The paper's probe, for any model with `advance` whose leaps are at most `longest` steps."
     direct = checked_advance(model, state, horizon, params)
     spec, doubled = spec_of(model), state.copy()
@@ -64,7 +68,7 @@ def step_doubling(model: Stepper, state: Array, horizon: int, params: Columns, l
     with np.errstate(invalid="ignore", over="ignore"):
         gaps = error_map(direct, doubled, spec)
         score = case_mean(gaps)
-    return Trust(direct, gaps, score, score)
+    return Trust(np.array(direct), gaps, score, score, channel_rmse(direct, doubled, spec) if by_channel else None)
 
 # %% ../../nbs/06_trust/01_probe.ipynb #c10
 def combine_scores(gaps: Array, channels: float, expected: Array, doubled: bool = False) -> tuple[Array, Array]:
@@ -98,6 +102,14 @@ def _gaps(model: SelfChecking, first: Array, second: Array) -> Array:
     if model.spec.log and (compress := getattr(model, "compress", None)):
         first, second = compress(first), compress(second)
     return error_map(first, second, model.spec)
+
+
+def _compared(
+    model: SelfChecking, first: Array, second: Array, expected: Array, doubled: bool, by_channel: bool
+) -> Trust:
+    "What two paths say of the first."
+    gaps, channel_gaps = _gaps(model, first, second), channel_rmse(first, second, model.spec) if by_channel else None
+    return Trust(first, gaps, *combine_scores(gaps, model.spec.counted, expected, doubled), channel_gaps)
 
 
 FURTHER = 4.0  # half-ranges that the second path adds to the reach
@@ -151,12 +163,13 @@ def _with_shared_guess(model: SelfChecking) -> Guided | None:
     return guided if first_mirror(model.spec) or not guided.second_pass else None
 
 
-def guided_probe(model: Guided, state: Array, horizon: int, params: Columns) -> Trust:
+def guided_probe(model: Guided, state: Array, horizon: int, params: Columns, by_channel: bool = False) -> Trust:
     "The default probe of a guided model, on checked input. The guide runs once for each pass."
     mirror = first_mirror(model.spec) if model.second_pass else None
     channels, total = model.spec.counted, np.zeros((len(state), 2))
     state, corrections = state.copy(), np.empty_like(state[:, 0])
     second = mirror(state).copy() if mirror else state
+    channel_gaps = np.zeros(state.shape[:2]) if by_channel else None
     for leap, during in split_actions(legs(horizon, model.horizon), params):
         for rows, steps in model.passes(state, leap, during):
             some = take(during, rows)
@@ -167,25 +180,30 @@ def guided_probe(model: Guided, state: Array, horizon: int, params: Columns) -> 
                 second[rows], _ = model.leap(second[rows], steps, some, False, FURTHER, mirror(guess))
             else:
                 corrections[rows] = _gaps(model, state[rows], guess)
+                if channel_gaps is not None:
+                    channel_gaps[rows] = channel_rmse(state[rows], guess, model.spec)
     if mirror:
-        gaps = _gaps(model, state, mirror.undo(second))
-        return Trust(state, gaps, *combine_scores(gaps, channels, total))
+        return _compared(model, state, mirror.undo(second), total, False, by_channel)
     score, estimate = total[:, 0] * np.sqrt(channels), total[:, 1]
     size = case_mean(corrections)
     score[~np.isfinite(size)] = np.inf
     with np.errstate(invalid="ignore"):
         factor = (score / np.where(size > 0, size, np.inf)).astype(corrections.dtype)
-        return Trust(state, corrections * factor.reshape(-1, *[1] * (corrections.ndim - 1)), score, estimate)
+        corrections *= factor.reshape(-1, *[1] * (corrections.ndim - 1))
+        if channel_gaps is not None:
+            channel_gaps *= factor[:, None]
+    return Trust(state, corrections, score, estimate, channel_gaps)
 
 # %% ../../nbs/06_trust/01_probe.ipynb #c16
 _VALUES_IN_CACHE = 2**17
 _WORTH_TWO_THREADS = 10_000  # values in a single state
 
 
-def mirror_probe(model: SelfChecking, state: Array, horizon: int, params: Columns, doubled: bool = False) -> Trust:
+def mirror_probe(
+    model: SelfChecking, state: Array, horizon: int, params: Columns, doubled: bool = False, by_channel: bool = False
+) -> Trust:
     "The default probe, on checked input."
-    batch, channels = len(state), model.spec.counted
-    trust = Trust(np.empty_like(state), np.empty_like(state[:, 0]), np.empty(batch), np.empty(batch))
+    batch = len(state)
     threaded = model.compiled and getattr(model, "cheap", True)  # a user's guide may not be safe in threads
     side_by_side = threaded and batch == 1 and state.size > _WORTH_TWO_THREADS
     guided = None if doubled else _with_shared_guess(model)
@@ -201,22 +219,53 @@ def mirror_probe(model: SelfChecking, state: Array, horizon: int, params: Column
                 found["second"] = second_path(*question, doubled)
 
         parallel_for(walk, 2, chunk=1 if side_by_side else 2)
-        gaps = _gaps(model, found["direct"], found["second"])
-        return Trust(found["direct"], gaps, *combine_scores(gaps, channels, found["expected"], doubled))
+        return _compared(model, found["direct"], found["second"], found["expected"], doubled, by_channel)
 
-    def probe_rows(rows: slice) -> None:
-        part = guided_probe(guided, state[rows], horizon, take(params, rows)) if guided else two_paths(rows)
-        trust.prediction[rows], trust.error_map[rows] = part.prediction, part.error_map
-        trust.score[rows], trust.estimate[rows] = part.score, part.estimate
+    def probe_rows(rows: slice) -> Trust:
+        return guided_probe(guided, state[rows], horizon, take(params, rows), by_channel) if guided else two_paths(rows)
 
     piece = batch
     if threaded and batch:
-        piece = min(_VALUES_IN_CACHE // state[0].size, -(-batch // threads()))
-    parallel_for(probe_rows, batch, max(piece, 1))
+        piece = max(1, min(_VALUES_IN_CACHE // state[0].size, -(-batch // threads())))
+    if 0 < batch <= piece:
+        return probe_rows(slice(None))
+    channel_gaps = np.empty(state.shape[:2]) if by_channel else None
+    trust = Trust(np.empty_like(state), np.empty_like(state[:, 0]), np.empty(batch), np.empty(batch), channel_gaps)
+
+    def fill(rows: slice) -> None:
+        for whole, part in zip(vars(trust).values(), vars(probe_rows(rows)).values(), strict=True):
+            if whole is not None:
+                whole[rows] = part
+
+    parallel_for(fill, batch, max(piece, 1))
     return trust
 
 # %% ../../nbs/06_trust/01_probe.ipynb #c18
 SCORES = ("default", "doubled", "paper")
+
+
+def prober(model: Stepper, score: str = "default") -> Callable[[Array, int, Columns, bool], Trust]:
+    "The probe of this model, as a function of a checked state, horizon and parameters, and of `by_channel`."
+    if score not in SCORES:
+        raise ValueError(f"score must be one of {SCORES}, got {score!r}")
+    return partial(
+        _probe, model, score, isinstance(model, Limited), score != "paper" and isinstance(model, SelfChecking)
+    )
+
+
+def _probe(
+    model: Any, score: str, limited: bool, mirrored: bool, state: Array, horizon: int, params: Columns, by_channel: bool
+) -> Trust:
+    longest = model.horizon if limited else horizon
+    if longest < 2:
+        raise ValueError("this model takes single steps only, so it has no second path; train it on longer horizons")
+    if mirrored:
+        trust = mirror_probe(model, state, horizon, params, score == "doubled", by_channel)
+    else:
+        trust = step_doubling(model, state, horizon, params, longest, by_channel)
+    broken = ~np.isfinite(trust.score + trust.estimate)
+    trust.score[broken] = trust.estimate[broken] = np.inf
+    return trust
 
 
 def probe(
@@ -224,17 +273,6 @@ def probe(
     actions: ArrayLike | None = None,
 ) -> Trust:  # fmt: skip
     "Predict, and say how far to trust it. `score='paper'` is plain step doubling, which any other model gets too."
-    if score not in SCORES:
-        raise ValueError(f"score must be one of {SCORES}, got {score!r}")
-    horizon = as_horizon(horizon, least=2)
-    longest = model.horizon if isinstance(model, Limited) else horizon
-    if longest < 2:
-        raise ValueError("this model takes single steps only, so it has no second path; train it on longer horizons")
+    run, horizon = prober(model, score), as_horizon(horizon, least=2)
     batch, columns = check_inputs(model, state, horizon, with_actions(params, actions))
-    if score != "paper" and isinstance(model, SelfChecking):
-        trust = mirror_probe(model, batch, horizon, columns, doubled=score == "doubled")
-    else:
-        trust = step_doubling(model, batch, horizon, columns, longest)
-    broken = ~np.isfinite(trust.score + trust.estimate)
-    trust.score[broken] = trust.estimate[broken] = np.inf
-    return trust
+    return run(batch, horizon, columns, False)

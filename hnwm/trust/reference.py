@@ -7,7 +7,7 @@ __all__ = ['MOST_CASES', 'Approximate', 'is_approximate', 'can_judge', 'Referenc
 
 # %% ../../nbs/07_gate/08_reference_cases.ipynb #c2
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
 from typing import Protocol, Self, runtime_checkable
 
@@ -15,8 +15,8 @@ import numpy as np
 
 from ..core import Array, Columns, take
 from ..data.trajectories import Cases
-from ..metrics import rmse
 from .examiner import Examiner
+from .yardstick import Yardstick
 
 # %% ../../nbs/07_gate/08_reference_cases.ipynb #c5
 @runtime_checkable
@@ -52,50 +52,50 @@ class Reference:
     solver_error: float | None = None  # of the solver at calibration: 0 if it was exact, None if there was none
 
     @classmethod
-    def of(cls, cases: Cases, examiner: Examiner, tolerance: float | None) -> Self:
+    def of(cls, cases: Cases, examiner: Examiner) -> Self:
         "The first few of these cases."
         rows = slice(int(np.clip(_MOST_BYTES // cases.state[0].nbytes, _LEAST_CASES, MOST_CASES)))
         state, params = examiner.check(cases.state[rows].copy(), cases.horizon, take(cases.params, rows))
         prediction = examiner.predict(state, cases.horizon, params)
-        reference = cls(state, cases.horizon, params, cases.truth[rows].copy(), prediction)
-        return replace(reference, solver_error=reference.check_solver(examiner, tolerance))
+        return cls(state, cases.horizon, params, cases.truth[rows].copy(), prediction)
 
-    @property
-    def change(self) -> float:
+    def change(self, error: Yardstick) -> float:
         "How much the cases change over the horizon."
-        return float(rmse(self.state, self.truth).mean())
+        return float(error(self.state, self.truth).mean())
 
-    def difference(self, answer: Array, expected: Array, tolerance: float | None = None) -> float:
-        "The largest RMSE between two sets of answers, or 0 if rounding can explain it."
-        gaps = rmse(answer, expected)
+    def difference(self, answer: Array, expected: Array, error: Yardstick, limit: float | None = None) -> float:
+        "The largest error between two sets of answers, or 0 if rounding can explain it."
+        gaps = error(answer, expected)
         largest = float(gaps[np.isfinite(gaps)].max()) if np.isfinite(gaps).any() else inf
-        rounding = min(_OF_THE_CHANGE * self.change, (tolerance or inf) / 10)
-        rounding = max(rounding, _OF_THE_SIZE * float(rmse(self.truth, np.zeros_like(self.truth)).max()))
+        rounding = min(_OF_THE_CHANGE * self.change(error), (limit or inf) / 10)
+        rounding = max(rounding, _OF_THE_SIZE * float(error(np.zeros_like(self.truth), self.truth).max()))
         return largest if largest > rounding else 0.0
 
-    def check_model(self, examiner: Examiner) -> None:
+    def check_model(self, examiner: Examiner, error: Yardstick) -> None:
         "Refuse a model that is not the one that was calibrated."
-        if gap := self.difference(examiner.predict(self.state, self.horizon, self.params), self.prediction):
+        prediction, limit = examiner.predict(self.state, self.horizon, self.params), error.rule.limit
+        if gap := self.difference(prediction, self.prediction, error, limit if error.rule.by_channel else None):
             raise ValueError(
-                f"this is not the model that was calibrated: on a stored case it differs by an RMSE of {gap:.3g}; "
-                "calibrate it again"
+                f"this is not the model that was calibrated: on a stored case it differs ({error.rule.error_name} "
+                f"{gap:.3g}); calibrate it again"
             )
 
-    def check_solver(self, examiner: Examiner, tolerance: float | None) -> float | None:
+    def check_solver(self, examiner: Examiner, error: Yardstick) -> float | None:
         "The solver's error on these cases, or `None` if there is no solver. One with other physics is refused."
         if examiner.solver is None:
             return None
         answer, messages = examiner.solve(self.state, self.horizon, self.params)
         if (messages != "").all():
             raise ValueError(f"the solver fails on the calibration cases ({messages[0]})")
-        gap = self.difference(answer, self.truth, tolerance)
+        gap = self.difference(answer, self.truth, error, error.rule.limit)
         if not gap or is_approximate(examiner.solver):
             return gap
+        size = f"{error.rule.error_name} {gap:.3g}"
         remedy = "calibrate on data from this solver, or set approximate = True on it if it is meant to be rough"
         if self.solver_error is not None and gap > 2 * self.solver_error:
-            raise ValueError(f"the solver no longer reproduces a stored calibration case (RMSE {gap:.3g}); {remedy}")
-        mismatch = f"the solver does not reproduce the calibration data (RMSE {gap:.3g})"
-        if examiner.physics is not None and gap > (tolerance or self.change / 10):
+            raise ValueError(f"the solver no longer reproduces a stored calibration case ({size}); {remedy}")
+        mismatch = f"the solver does not reproduce the calibration data ({size})"
+        if examiner.physics is not None and gap > (error.rule.limit or self.change(error) / 10):
             raise ValueError(f"{mismatch}; {remedy}")
         warnings.warn(f"{mismatch}, so its answers get no error bound", stacklevel=2)
         return gap

@@ -9,6 +9,7 @@ __all__ = ['STAGES', 'FIRST', 'MIDDLE', 'LAST', 'STAGE_NAMES', 'DISTANCE', 'FIRS
 # %% ../../nbs/07_gate/03_stages.ipynb #c2
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 from typing import Self
 
@@ -17,7 +18,7 @@ import numpy as np
 from ..core import Array, Columns
 from ..core.symmetry import Scaling, rescale
 from .correction import FOLDS
-from .novelty import Clusters, Features, means, measure
+from .novelty import Clusters, Features, means
 
 # %% ../../nbs/07_gate/03_stages.ipynb #c5
 STAGES = FIRST, MIDDLE, LAST = range(3)
@@ -33,10 +34,17 @@ class Clock:
     samples: Array  # (sample point, feature)
     weights: Array  # (term, 2)
 
+    @cached_property
+    def _sample_squares(self) -> Array:
+        return np.square(self.samples).sum(axis=1)
+
     def terms(self, points: Array) -> Array:
-        squared = np.square(points).sum(1)[:, None] + np.square(self.samples).sum(1) - 2 * points @ self.samples.T
-        likeness = np.exp(-2 * squared / points.shape[1])
-        return np.hstack([likeness, points / np.sqrt(points.shape[1]), np.ones((len(points), 1))])
+        (count, features), samples = points.shape, len(self.samples)
+        squared = np.vecdot(points, points)[:, None] + self._sample_squares - 2 * points @ self.samples.T
+        terms = np.empty((count, samples + features + 1))
+        np.exp(squared * (-2 / features), out=terms[:, :samples])
+        terms[:, samples:-1], terms[:, -1] = points / features**0.5, 1
+        return terms
 
     def __call__(self, points: Array) -> Array:
         return self.terms(points) @ self.weights
@@ -53,12 +61,15 @@ _MOST_POINTS = 4000  # that a recogniser is fitted on
 _POINTS_AT_ONCE = 1024  # keeps the working arrays in the cache
 
 
-def describe(state: Array, params: Columns, scalings: Sequence[Scaling] = ()) -> Array:
+def describe(measures: Array, params: Columns, scalings: Sequence[Scaling] = ()) -> Array:
     "Each case's measures in its own units, with its time scale as one more measure at the end."
-    measures = measure(state)
-    units, time_scale, _ = rescale(scalings, means(measures), params)
-    time_scales = np.broadcast_to(time_scale[:, None, None], (*units.shape, 1))
-    return np.concatenate([measures / units[:, :, None], time_scales], axis=2)
+    described = np.empty((*measures.shape[:2], measures.shape[2] + 1))
+    if scalings:
+        units, time_scale, _ = rescale(scalings, means(measures), params)
+        described[:, :, :-1], described[:, :, -1] = measures / units[:, :, None], time_scale[:, None]
+    else:
+        described[:, :, :-1], described[:, :, -1] = measures, 1
+    return described
 
 
 @dataclass(frozen=True)
@@ -69,39 +80,36 @@ class Recogniser:
     clusters: Clusters
     clock: Clock | None  # None where the frames of the states are not known
 
-    def __call__(self, measures: Array) -> Array:
-        "The signs of states that were `describe`d, `(batch, 3)`."
-        signs = np.zeros((len(measures), 3))
+    def __call__(self, measures: Array) -> tuple[Array, Array]:
+        "The signs of states that were `describe`d, `(batch, 3)`, and their features."
+        signs, points = np.zeros((len(measures), 3)), self.features(measures[:, :, :-1])
         for first in range(0, len(measures), _POINTS_AT_ONCE):
             rows = slice(first, first + _POINTS_AT_ONCE)
-            points = self.features(measures[rows, :, :-1])
-            signs[rows, DISTANCE] = self.clusters.distance(points)
+            signs[rows, DISTANCE] = self.clusters.distance(points[rows])
             if self.clock:
-                signs[rows, FIRSTNESS:] = self.clock(points)
+                signs[rows, FIRSTNESS:] = self.clock(points[rows])
         signs[:, AGE] /= measures[:, 0, -1]
-        return signs
-
-    def points(self, measures: Array, signs: Array) -> Array:
-        "What the estimate is corrected by: the features, and the clock's signs with about the same spread."
-        return np.hstack([self.features(measures[:, :, :-1]), 4 * signs[:, FIRSTNESS:]])
+        return signs, points
 
     @classmethod
-    def fit(cls, measures: Array, ages: Array) -> Self:
-        "Fit on states with these measures. An age is NaN where the frame is not known."
+    def fit(cls, measures: Array, ages: Array, logs: Sequence[int] = ()) -> Self:
+        "Fit on states with these measures. An age is NaN where the frame is not known. `logs` go to `Features.fit`."
         rows = np.random.default_rng(0).permutation(len(measures))[:_MOST_POINTS]
-        features = Features.fit(measures[rows, :, :-1])
+        features = Features.fit(measures[rows, :, :-1], logs)
         points, ages = features(measures[rows, :, :-1]), ages[rows] * measures[rows, 0, -1]
         known = ~np.isnan(ages)
         return cls(features, Clusters.fit(points), Clock.fit(points[known], ages[known]) if known.any() else None)
 
 
-def held_out_signs(measures: Array, trajectory: Array, known: Array, ages: Array, known_trajectory: Array) -> Array:
+def held_out_signs(
+    measures: Array, trajectory: Array, known: Array, ages: Array, known_trajectory: Array, logs: Sequence[int] = ()
+) -> Array:
     "The signs of each of `measures`, from a recogniser fitted on the `known` states of other trajectories."
     signs = np.zeros((len(measures), 3))
     for fold in range(FOLDS):
         inside, others = trajectory % FOLDS == fold, known_trajectory % FOLDS != fold
         if inside.any() and others.any():
-            signs[inside] = Recogniser.fit(known[others], ages[others])(measures[inside])
+            signs[inside] = Recogniser.fit(known[others], ages[others], logs)(measures[inside])[0]
     return signs
 
 # %% ../../nbs/07_gate/03_stages.ipynb #c9

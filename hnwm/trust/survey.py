@@ -12,7 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from ..core import ACTIONS, Array, Columns, split_actions, take
-from ..core.steppers import finite
+from ..core.spec import Spec
+from ..core.steppers import finite, spec_of
 from ..data.fingerprints import fingerprints
 from ..data.trajectories import Cases, Trajectories
 from ..metrics import rmse
@@ -21,6 +22,7 @@ from .independence import check_unseen, numbers_in, refuse_copies, refuse_seen, 
 from .reference import MOST_CASES, Reference, can_judge, is_approximate
 from .stages import FIRST, LAST, MIDDLE, STAGE_NAMES
 from .thresholds import Rule
+from .yardstick import Yardstick
 
 # %% ../../nbs/07_gate/05_survey.ipynb #c5
 KIND_NAMES = (*STAGE_NAMES, "late", "own")  # the first three kinds are numbered as the stages are
@@ -32,8 +34,10 @@ ROW = np.dtype([
     ("trajectory", int),
     ("age", float),  # of the start, from 0 to 1; NaN if unknown
     ("reading", float),  # what the threshold is compared with; infinite if the case is deferred anyway
-    ("estimate", float),  # the RMSE that the probe expects
-    ("error", float),  # the true RMSE
+    ("estimate", float),  # the error that the probe expects, as the rule measures it
+    ("error", float),  # the true error
+    ("rmse_estimate", float),  # the same two as a plain RMSE
+    ("rmse", float),
     ("no_change", float),  # the RMSE of predicting no change
 ])  # fmt: skip
 
@@ -57,9 +61,12 @@ _WANTED_CASES, _MOST_REPEATS = 1024, 16  # for `keep`
 class Survey:
     "Questions put to a model, with what it claimed and how wrong it was."
 
-    def __init__(self, examiner: Examiner, rule: Rule, later: Sequence[Examiner] = ()) -> None:
+    def __init__(
+        self, examiner: Examiner, rule: Rule, later: Sequence[Examiner] = (), spec: Spec | None = None
+    ) -> None:
         self.examiner, self.rule = examiner, rule
-        self.tiers = [self, *(Survey(one, rule) for one in later)]  # the models of later tiers get the same questions
+        self.yardstick = Yardstick.of(rule, examiner.spec, spec_of(examiner.solver), spec)
+        self.tiers = [self, *(Survey(one, rule, spec=self.yardstick.spec) for one in later)]  # get the same questions
         self.rows: list[Array] = []
         self.measures: list[Array] = []  # of each row's start
         self.known: list[tuple[Array, Array, Array]] = []  # measures, ages and trajectories of the usual states
@@ -74,11 +81,11 @@ class Survey:
         "Whether the solver can supply answers that the data lacks."
         if self.reference is None:
             return self.examiner.solver is not None and not is_approximate(self.examiner.solver)
-        return can_judge(self.reference.solver_error, self.rule.tolerance)
+        return can_judge(self.reference.solver_error, self.rule.limit)
 
     def add_cases(self, cases: Cases) -> None:
         "Ready-made questions with their true answers."
-        if self.rule.tolerance:
+        if self.rule.limit:
             cases = cases[np.sort(np.unique(cases.trajectory, return_index=True)[1])]
             earlier = self._own_trajectories.setdefault(cases.horizon, set())
             if not earlier.isdisjoint(numbers := cases.trajectory.tolist()):
@@ -88,11 +95,11 @@ class Survey:
                 )
             earlier.update(numbers)
         state, params = self.examiner.check(cases.state, cases.horizon, cases.params)
-        if np.shape(cases.truth) != state.shape or not finite(cases.truth).all():
+        if np.shape(cases.truth) != state.shape or not self._finite(cases.truth).all():
             raise ValueError(f"the true answers must be finite and of shape {state.shape}, got {np.shape(cases.truth)}")
-        if self.rule.tolerance:
+        if self.rule.limit:
             prints = self._own_prints.setdefault(cases.horizon, [])
-            prints.append(fingerprints(state, params)[rmse(state, cases.truth) > 0])  # runs may settle alike
+            prints.append(fingerprints(state, params)[self._rmse(state, cases.truth) > 0])  # runs may settle alike
             refuse_copies(np.concatenate(prints), numbers_in(state, params))
         self._keep_reference(cases)
         self._ask(cases, OWN, np.nan)
@@ -127,7 +134,7 @@ class Survey:
                 "use longer trajectories, or give the gate an exact solver to continue them"
             )
         repeats = int(np.clip(_WANTED_CASES // (len(val) * len(horizons)), 1, _MOST_REPEATS))
-        repeats = 1 if self.rule.tolerance else repeats
+        repeats = 1 if self.rule.limit else repeats
         fractions = np.random.default_rng(seed).random((len(val), repeats + _SAMPLE_FRAMES - 3))
         frames = _SAMPLE_FRAMES + len(horizons) * (1 + 2 * repeats)
         chunk = max(2, int(_BYTES_AT_ONCE // (frames * val.frame_bytes)))
@@ -137,9 +144,18 @@ class Survey:
             done(len(rows))
         refuse_copies(np.concatenate(prints), numbers_in(val.states[:1, 0], val.params))
 
+    def _finite(self, state: Array) -> Array:
+        return finite(state, self.yardstick.spec)
+
+    def _rmse(self, prediction: Array, truth: Array) -> Array:
+        return rmse(prediction, truth, self.yardstick.spec)
+
     def _keep_reference(self, cases: Cases) -> None:
-        for tier in self.tiers:
-            tier.reference = tier.reference or Reference.of(cases, tier.examiner, self.rule.tolerance)
+        if self.reference is None:
+            references = [Reference.of(cases, tier.examiner) for tier in self.tiers]
+            solver_error = references[0].check_solver(self.examiner, self.yardstick)
+            for tier, reference in zip(self.tiers, references, strict=True):
+                tier.reference = replace(reference, solver_error=solver_error)
 
     def _add_some(
         self, val: Trajectories, rows: Array, horizons: Sequence[int], middles: Array, others: Array
@@ -174,7 +190,7 @@ class Survey:
         state, params = self.examiner.check(states.reshape(-1, *states.shape[2:]), 1, val.columns(rows, 0 * rows, 1))
         prints = state_prints(state, take(val.params, rows))
         refuse_seen(prints.reshape(ages.shape), self.examiner.fingerprints, numbers_in(state, params))
-        self.known.append((self.examiner.measure(state, params), ages.ravel(), rows))
+        self.known.append((self.examiner.inspect(state, params)[0], ages.ravel(), rows))
 
     def _add_starts(
         self, val: Trajectories, rows: Array, starts: Array, states: Array, truths: Array, horizon: int, kind: int
@@ -184,7 +200,7 @@ class Survey:
         params, last = val.columns(rows, starts, horizon), val.lengths[rows] - 1
         if (beyond := starts + horizon > last).any():
             truth[beyond] = self._solve(state[beyond], horizon, take(params, beyond)) if self.has_truth else np.nan
-        if (answered := finite(truth)).any():
+        if (answered := self._finite(truth)).any():
             cases = Cases(state, horizon, params, truth, rows)[answered]
             self._ask(cases, kind, (starts / np.maximum(last, 1))[answered])
 
@@ -196,12 +212,12 @@ class Survey:
         "The cases at each horizon, from one run of the solver through them all. A case that it fails on drops out."
         truth = state
         for horizon, (steps, during) in zip(horizons, split_actions(np.diff([0, *horizons]), params), strict=True):
-            alive, truth = finite(truth), truth.copy()
+            alive, truth = self._finite(truth), truth.copy()
             truth[alive] = self._solve(truth[alive], int(steps), take(during, alive))
-            if not finite(truth).any():
+            if not self._finite(truth).any():
                 return
             [(_, so_far)] = split_actions([horizon], params)
-            yield Cases(state, horizon, so_far, truth, rows)[finite(truth)]
+            yield Cases(state, horizon, so_far, truth, rows)[self._finite(truth)]
 
     def _ask(self, cases: Cases, kind: int, ages: Array | float) -> None:
         for tier in self.tiers[1:]:
@@ -210,15 +226,19 @@ class Survey:
             prints = state_prints(cases.state, cases.params)
             refuse_seen(prints, self.examiner.fingerprints, numbers_in(cases.state, cases.params))
         state, params = self.examiner.check(cases.state, cases.horizon, cases.params)
-        evidence = self.examiner.examine(state, cases.horizon, params)
-        trust, rows = evidence.trust, np.empty(len(cases), ROW)
+        measures, reason = self.examiner.inspect(state, params)
+        trust, possible = self.examiner.examine(state, cases.horizon, params, self.yardstick.needs_gaps)
+        rows = np.empty(len(cases), ROW)
         rows["horizon"], rows["kind"], rows["trajectory"], rows["age"] = cases.horizon, kind, cases.trajectory, ages
-        rows["reading"] = np.where(evidence.reason, np.inf, trust.estimate if self.rule.tolerance else trust.score)
-        rows["estimate"], rows["error"] = trust.estimate, rmse(trust.prediction, cases.truth)
-        rows["no_change"] = rmse(state, cases.truth)
+        rows["estimate"], rows["error"] = self.yardstick.estimate(trust), self.yardstick(trust.prediction, cases.truth)
+        rows["reading"] = np.where(
+            possible & (reason == 0), rows["estimate"] if self.rule.limit else trust.score, np.inf
+        )
+        rows["rmse_estimate"], rows["no_change"] = trust.estimate, self._rmse(state, cases.truth)
+        rows["rmse"] = self._rmse(trust.prediction, cases.truth) if self.rule.by_channel else rows["error"]
         self.rows.append(rows)
-        self.measures.append(evidence.measures)
-        for name, column in settings(params, with_actions=bool(self.rule.tolerance)).items():
+        self.measures.append(measures)
+        for name, column in settings(params, with_actions=bool(self.rule.limit)).items():
             values = [column.min(), column.max(), *self.params.get(name, ())]
             self.params[name] = float(min(values)), float(max(values))
         if kind in (MIDDLE, OWN) and cases.horizon not in self.samples:
