@@ -26,6 +26,9 @@ from .trust.loading import load_gate as load_gate
 from .trust.probe import Trust as Trust, probe as probe
 from .trust.thresholds import Rule as Rule
 from .uses.animation import animate as animate
+from .uses.estimates import Estimate as Estimate
+from .uses.invert import Inversion as Inversion, invert as invert
+from .uses.propagate import FailedSolves as FailedSolves, propagate as propagate
 from .uses.rollout import rollout as rollout
 from .widgets import dial as dial, explorer as explorer
 

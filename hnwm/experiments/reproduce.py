@@ -77,6 +77,8 @@ JOBS = [
     *_each("timing", speed="speed"),
     Job("gated", "gated", "timing", "oregonator", (("tolerance", "0.03"),)),
     Job("gated", "gated", "timing", "euler", (("tolerance", "0.05"),)),
+    *(Job("uncertainty", "uncertainty_study", "timing", system) for system in ("oregonator", "euler")),
+    *(Job("inverse", "inverse_study", "timing", system) for system in ("oregonator", "harbour")),
     Job("burgers", "burgers", "outside data", "burgers"),
 ]  # fmt: skip
 

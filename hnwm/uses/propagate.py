@@ -184,7 +184,7 @@ def predict(quantity: Quantity, model: Stepper, inputs: Inputs, progress: bool =
 
 # %% ../../nbs/08_uses/06_propagate.ipynb #c14
 class FailedSolves(RuntimeError):
-    "The solver failed on some inputs. `errors` says how, by row, and `values` holds the quantity for the rows it solved."
+    "The solver failed on some inputs. By row, `errors` says how, and `values` holds the quantity where it did not."
 
     def __init__(self, errors: dict[int, str], values: dict[int, float]) -> None:
         super().__init__(errors, values)
@@ -211,10 +211,10 @@ def propagate(
     - `quantity` maps a batch of later states to one number each.
     - `model` runs on every input: a surrogate, a solver on a coarser grid, or anything else with `advance`.
     - `solver` runs on a few, through `executor` if there is one.
-    - `state`, `params` and `actions` are the inputs, to be advanced by `horizon` steps. `state` is a batch, which may be a
-      memory map or an HDF5 dataset, or a batch of one that all the inputs share.
+    - `state`, `params` and `actions` are the inputs, to be advanced by `horizon` steps. `state` is a batch, which may be
+      a memory map or an HDF5 dataset, or a batch of one that all the inputs share.
     - `solves` is how many inputs to solve: 300 by default, and at least 10.
-    - `precision` is a wanted half-width of the mean's interval. Solves are then added until it is reached, up to `solves`.
+    - `precision` is a wanted half-width of the mean's interval. Solves are added until it is reached, up to `solves`.
     - `seed` picks the inputs to solve, and `progress` shows a bar.
     """
     if not callable(quantity):
