@@ -106,7 +106,7 @@ class Estimate:
         return float(guessed.mean() + self._weights @ ((self.truth - self.mean) ** power - guessed[self.solved]))
 
     def _worst_error(self) -> float:
-        "If every solve gave one value, the errors say nothing. The model may, and an event can always go the other way."
+        "If every solve gave one value, the errors say nothing. The model may, and an event can go either way."
         if np.ptp(self.truth):
             return float(np.abs(self._errors).max())
         if self.truth[0] in (0, 1):
@@ -127,7 +127,8 @@ class Estimate:
         "The share of inputs at or under `value`, and each solve's term in its variance."
         guesses, errors, before = self._ranked
         guessed = self._weights @ np.searchsorted(guesses, value - self._errors, "right") / len(guesses)
-        misses = (self.truth <= value) - before[np.searchsorted(errors, value - self.guess[self.solved], "right")]
+        chances = before[np.searchsorted(errors, value - self.guess[self.solved], "right")]
+        misses: Array = (self.truth <= value) - chances
         correction = self._weights @ misses
         return float(guessed + correction), (misses - correction) * self._weights * np.sqrt(1 - self.chance)
 
@@ -151,10 +152,8 @@ class Estimate:
             f"mean {self.mean:.{digits}g}, 95% interval {low:.{digits}g} to {high:.{digits}g}, "
             f"from {len(self.guess):,} inputs and {len(self.solved):,} solves"
         ]
-        if self.std:
-            lines.append(
-                f"  the solver alone would need {(2 * _Z * self.std / (high - low)) ** 2:,.0f} solves for that"
-            )
+        if self.std and high > low:
+            lines.append(f"  the solver alone would need {(2 * _Z * self.std / (high - low)) ** 2:,.0f} solves")
         if broken := np.isnan(self.predicted).sum():
             lines.append(f"  the model gave no finite value for {broken:,} inputs")
         return "\n".join(lines)
