@@ -84,6 +84,7 @@ COMMANDS: dict[str, tuple[str, str, dict[str, Any]]] = {  # name -> summary, exa
         "system": {"help": _SYSTEM}, "count": {"type": int, "help": "how many trajectories"},
         **_out("the file to write"),
         "--split": {"default": "train", "help": "train (default), val, test, ood_near or ood_far"},
+        "--forcing": {"default": "mixed", "help": "actions, if any: mixed (default), white, held, smooth or constant"},
         "--frames": {"type": int, "help": "length of each, if not the system's own"}, **_SEED, **_FORCE}),
     "inspect": ("describe a data, model or gate file", 'inspect KS.mat --key uu --axes "x time"', _DATA | _GUIDE),
     "fit": ("train a surrogate; run it again to resume", "fit train.h5 --minutes 10 --out model.safetensors", {

@@ -84,7 +84,7 @@ def _gate_or_model(name: str, args: Namespace) -> tuple[hnwm.Surrogate, hnwm.Gat
 
 # %% ../../nbs/11_internals/16_commands.ipynb #c7
 def simulate(args: Namespace) -> None:
-    settings = {"frames": args.frames, "path": args.out, "overwrite": args.force}
+    settings = {"frames": args.frames, "forcing": args.forcing, "path": args.out, "overwrite": args.force}
     print(hnwm.simulate(system_named(args.system), args.count, args.split, args.seed, **settings), "in", args.out)
 
 
