@@ -93,6 +93,7 @@ COMMANDS: dict[str, tuple[str, str, dict[str, Any]]] = {  # name -> summary, exa
         "--minutes": {"type": float, "help": "budget in time (default 5)"},
         "--steps": {"type": int, "help": "or in steps, which repeats exactly"},
         "--horizon": {"type": int, "help": "the longest leap; by default up to 64"},
+        "--history": {"type": int, "default": 0, "help": "earlier frames to add as inputs, if state is hidden"},
         "--batch": {"type": int, "help": "cases in a step"}, **_GUIDE, **_SEED, **_DEVICE, **_FORCE}),
     "evaluate": ("write a report on a model's error and trust", "evaluate model.safetensors test.h5 --out report", {
         **_MODEL, **_DATA, **_out("folder for the report"), **_HORIZONS, **_FORCE}),

@@ -61,7 +61,9 @@ def _data(args: Namespace, path: Path | None = None) -> Trajectories:
 
 def _data_for(model: hnwm.Surrogate, args: Namespace) -> Trajectories:
     "The data, which must suit the model and state every parameter that varied in training."
-    model.spec.require((data := _data(args)).spec, ("model", "data"))
+    data = _data(args)
+    data = data if data.spec.history else data.with_history(model.spec.history)
+    model.spec.require(data.spec, ("model", "data"))
     for name, (low, high) in model.ranges.params.items():
         if low < high and name in model.spec.params and name not in data.params:
             raise ValueError(
@@ -111,6 +113,7 @@ def _keep(model: hnwm.Surrogate, out: Path) -> None:
 
 def fit(args: Namespace) -> None:
     out, train, val = _fresh(args.out, args), _data(args), _data(args, args.val) if args.val else None
+    train, val = train.with_history(args.history), None if val is None else val.with_history(args.history)
     settings = {name: getattr(args, name) for name in ("minutes", "steps", "seed", "batch", "device")}
     settings["horizons"] = None if args.horizon is None else range(1, args.horizon + 1)
     _keep(hnwm.fit(train, val, guide=_system(args, "guide"), checkpoint=f"{out}.checkpoint", **settings), out)
@@ -140,12 +143,15 @@ def calibrate(args: Namespace) -> None:
 def predict(args: Namespace) -> None:
     out, (model, gate) = _fresh(args.out, args), _gate_or_model(args.model, args)
     data = _data_for(model, args)
-    if not -data.lengths.min() <= args.frame < data.lengths.min():
+    earlier, starts = model.spec.history, data.lengths.min()
+    if not (-starts <= args.frame < 0 or earlier <= args.frame < earlier + starts):
+        least = f", and leave {earlier} before it for the model's history" if earlier else ""
         raise ValueError(
-            f"--frame must be below {data.lengths.min()}, the shortest trajectory's length, got {args.frame}"
+            f"--frame must be below {earlier + starts}, the shortest trajectory's length{least}, got {args.frame}"
         )
+    frame = args.frame if args.frame < 0 else args.frame - earlier
     rows = np.arange(len(data))
-    question = data.read(rows, args.frame % data.lengths), args.horizon, take(data.params, rows)
+    question = data.read(rows, frame % data.lengths), args.horizon, take(data.params, rows)
     failures: dict[int, str] = {}
     arrays: dict[str, Any]
     if gate:
@@ -162,6 +168,7 @@ def predict(args: Namespace) -> None:
         arrays = {"state": trust.prediction, "score": trust.score}
     else:
         arrays = {"state": model.advance(*question)}
+    arrays["state"] = arrays["state"][:, : len(model.spec.observed)]
     with atomic(out) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)
     print(f"wrote {', '.join(arrays)} for {len(data)} cases to {out}")

@@ -58,13 +58,15 @@ def _draw(data: Trajectories, stride: int, rng: np.random.Generator) -> _Samples
         return np.nan_to_num(np.hstack([np.empty((len(case), 0)), *parts]))[present]
 
     here, axes, columns = values(1), range(len(shape)), data.columns(rows, middle, stride)
-    if (present := ~np.isnan(here).all(axis=1)).sum() < _FEWEST_SAMPLES:
+    slopes = [values(1, axis, 1) - values(1, axis, -1) for axis in axes]
+    present = ~np.isnan([here, *slopes]).all(axis=2).any(axis=0)  # a coast has physics of its own
+    if present.sum() < _FEWEST_SAMPLES:
         return None
     return _Samples(
         joined([here]),
         joined([one[case].mean(axis=1) if name == ACTIONS else one[case, None] for name, one in columns.items()]),
         joined([values(1, axis, offset) - here for axis in axes for offset in _NEIGHBOURS]),
-        joined([values(1, axis, 1) - values(1, axis, -1) for axis in axes]),
+        joined(slopes),
         joined([here - values(0)]),
         joined([values(2) - here]),
     )
@@ -133,7 +135,7 @@ def hidden_state(data: Trajectories) -> str:
             return (
                 f"the data seems to have hidden state, such as a velocity that was not recorded: a quick fit misses "
                 f"{one_frame[:, channel].mean():.0%} of the next change of {spec.channels[channel]!r} from one frame, "
-                f"but {both[:, channel].mean():.1%} with an earlier frame too. Add the missing channels or parameters, "
+                f"but {100 * both[:, channel].mean():.2g}% with an earlier frame too. Add the missing channels or parameters, "
                 f"or train on data.with_history({stride}) or more (--history on the command line)"
             )
     return ""
