@@ -135,7 +135,7 @@ def hidden_state(data: Trajectories) -> str:
             return (
                 f"the data seems to have hidden state, such as a velocity that was not recorded: a quick fit misses "
                 f"{one_frame[:, channel].mean():.0%} of the next change of {spec.channels[channel]!r} from one frame, "
-                f"but {100 * both[:, channel].mean():.2g}% with an earlier frame too. Add the missing channels or parameters, "
-                f"or train on data.with_history({stride}) or more (--history on the command line)"
+                f"but {100 * both[:, channel].mean():.2g}% with an earlier frame too. Add the missing channels or "
+                f"parameters, or train on data.with_history({stride}) or more (on the command line, --history)"
             )
     return ""
