@@ -149,7 +149,8 @@ def _best_of(residual: Residual, points: Array, nudge: float) -> Descent | None:
 _MODEL_NUDGE, _SOLVER_NUDGE = 0.02, 0.005  # of a range; a network's slopes are rough over shorter distances
 _MODEL_STEPS = 8
 _BLIND = 0.15  # a model whose own error could hide a move of this share of a range has no usable slopes
-_EXACT = 1e-3  # a misfit under this share of the observed values' RMS needs no second search
+_OF_CHANGE, _OF_SIZE = 0.05, 1e-3  # a misfit under either share of the observation needs no second search
+_OF_MISFIT = 0.2  # nor does a model that is off by less than this share of the misfit
 
 
 def invert(
@@ -164,7 +165,7 @@ def invert(
     - `unknown` maps each parameter to recover to its lowest and highest value. `params` and `actions` hold the rest.
     - `guess` gives a value for each unknown, and takes the place of the model's search.
     - `tolerance` is the accuracy to stop at, as a share of each range.
-    - `solves` is the most runs of the solver after which another step is begun.
+    - `solves` is the budget of solver runs. A search or a set of slopes that has begun is finished first.
     """
     known = with_actions(params, actions) or {}
     (low, high), names = _ranges(unknown, known), list(unknown)
@@ -221,8 +222,10 @@ def invert(
                 if _plan(fine.point, rough.here - fine.here, slopes, 1)[2] > _BLIND:
                     fine.slopes, fine.fresh = slopes_at(by_solver, fine.point, fine.here, nudge), True
                 settled = polish(fine)
-                doubtful = not fine.pinned and best[0] > _EXACT**2 * _cost(target / unit)
-                doubtful = doubtful and _cost(by_model(fine.point) - fine.here) > best[0] / 4
+                change = target - start.ravel()[seen]
+                small = max(_cost(_OF_CHANGE * change / unit), _cost(_OF_SIZE * target / unit))
+                doubtful = not fine.pinned and best[0] > small
+                doubtful = doubtful and _cost(by_model(fine.point) - fine.here) > _OF_MISFIT**2 * best[0]
         if doubtful and (calls["solver"] < solves or best[0] == inf):
             alone = _best_of(by_solver, points, nudge)
             settled = alone is not None and polish(alone)
