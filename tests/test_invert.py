@@ -84,3 +84,13 @@ def test_bad_input_is_refused(change, message):
     question = {"state": STATE, "horizon": 1, "observed": STATE, "unknown": RANGES}
     with pytest.raises(ValueError, match=message):
         hnwm.invert(Wave(), Wave(), **question | change)
+
+
+def test_a_range_in_which_the_solver_blows_up():
+    def diffuse(state, rate):
+        return state + rate * (np.roll(state, 1, 1) - 2 * state + np.roll(state, -1, 1))
+
+    heat = hnwm.from_step(diffuse, lambda rng: (rng.random((1, 16)), {"rate": 0.1}))
+    state = np.random.default_rng(0).random((1, 1, 16))
+    answer = hnwm.invert(heat, heat, state, 100, heat.advance(state, 100, {"rate": 0.1}), {"rate": (0, 3.99)})
+    assert abs(answer.params["rate"] - 0.1) < 0.04

@@ -24,6 +24,7 @@ from .stand_in import StandIn
 # %% ../../nbs/08_uses/07_invert.ipynb #c7
 Residual = Callable[[Array], Array]  # from a point to a flat array, which holds NaN if it could not be computed
 _FIRST_REACH = 0.25
+_BLOWN_UP = 3  # no honest nudge changes the RMS residual by this much, or by this many times its size
 _POOR, _GOOD = 0.25, 0.7  # shares of the promised gain
 
 
@@ -34,12 +35,13 @@ def _cost(residual: Array) -> float:
 
 
 def slopes_at(residual: Residual, point: Array, here: Array, nudge: float) -> Array:
-    "`(unknown, value)` slopes by differences towards the middle. A slope that is not finite counts as zero."
-    slopes = np.zeros((len(point), len(here)), here.dtype)
-    for row, move in enumerate(np.diag(np.where(point < 0.5, nudge, -nudge))):
-        change = (residual(point + move) - here) / float(move[row])
-        if _cost(change) < inf:
-            slopes[row] = change
+    "`(unknown, value)` slopes, by a nudge towards the middle or, if that blows up, away from it. Zero if both do."
+    slopes, most = np.zeros((len(point), len(here)), here.dtype), _BLOWN_UP**2 * (len(here) + _cost(here))
+    for row, inwards in enumerate(np.diag(np.where(point < 0.5, nudge, -nudge))):
+        for move in inwards, -inwards:
+            if 0 <= (point + move)[row] <= 1 and _cost(change := residual(point + move) - here) < most:
+                slopes[row] = change / float(move[row])
+                break
     return slopes
 
 
