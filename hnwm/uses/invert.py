@@ -73,7 +73,7 @@ class Descent:
         while True:
             step, promised, hidden = _plan(self.point, self.here, self.slopes, reach)
             cost, length = _cost(self.here), np.abs(step).max()
-            self.pinned = hidden < tolerance or not cost
+            self.pinned = (hidden < tolerance and promised > _POOR * cost) or not cost
             stalled = promised <= 0 or (length < tolerance / 2 and promised < cost / 2)
             if self.pinned or (stalled and self.fresh):
                 return True
