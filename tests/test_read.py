@@ -240,7 +240,7 @@ def test_hdf5_conventions(tmp_path):
     with h5py.File(path := tmp_path / "u.h5", "w") as file:
         file["u"] = np.array([[2, 4], [6, -1], [8, 10]], np.int16)
         file["u"].attrs.update({"_FillValue": -1, "scale_factor": 0.5, "add_offset": 1})
-    with pytest.raises(ValueError, match="frame 1 of u.h5 has the fill value -1"):
+    with pytest.raises(ValueError, match="frame 1 of u.h5 has a missing value"):
         hnwm.read(path, axes="time x")
     assert hnwm.read(path, axes="time x", fill=0).states[0, :, 0].tolist() == [[2, 3], [4, 0], [5, 6]]
 
@@ -317,7 +317,6 @@ def test_what_cannot_be_lazy_is_refused_before_loading(tmp_path, monkeypatch):
     [
         ({"axes": "batch time x"}, "axes must name"),
         ({"axes": "time x"}, "3 axes"),
-        ({"axes": "trajectory x y"}, "time axis"),
         ({"key": "w"}, "no array of numbers under 'w'"),
         ({"key": 3}, "key must be"),
         ({"dt": -1}, "dt must be"),
@@ -326,6 +325,12 @@ def test_what_cannot_be_lazy_is_refused_before_loading(tmp_path, monkeypatch):
         ({"periodic": "no"}, "periodic must be"),
         ({"params": {"nu": [1, 2]}}, "shape"),
         ({"endpoint": True}, "endpoint must be"),
+        ({"endpoint": "drop"}, "periodic axes"),
+        ({"time": ""}, "time must be"),
+        ({"time": 0}, "has no 0"),
+        ({"trajectory": "run"}, "has no 'run'"),
+        ({"actions": "force"}, "has no 'force'"),
+        ({"logs": "array"}, "'logs'"),
     ],
 )
 def test_bad_arguments(tmp_path, options, cause):

@@ -45,7 +45,7 @@ def test_as_people_save_them(tmp_path_factory, marks, end, title, flags):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (CLEAN.replace("2.25", ""), "line 3 .*empty cell in 'a'"),
+        (CLEAN.replace("2.25", ""), "line 3 .*empty cell.* in 'a'"),
         (CLEAN.replace("2.25", "NaN"), "line 3 .*NaN"),
         (CLEAN.replace("2.25", "-9999").replace("1234.5", "1"), "fill value"),
         (CLEAN.replace("2.25", "2.25 m"), "line 3 .*'2.25 m'"),
@@ -84,7 +84,7 @@ def test_the_remedies_work(tmp_path):
     assert read(tmp_path, "t;a\n0;1.250\n0,5;2.500\n", decimal=",").states.ravel().tolist() == [1250, 2500]
     assert np.array_equal(read(tmp_path, CLEAN.encode("utf-16"), encoding="utf-16").states, TRUTH)
     assert np.array_equal(read(tmp_path, CLEAN.replace("t,", "Zeit,"), time="Zeit").states, TRUTH)
-    assert read(tmp_path, CLEAN.partition("\n")[2], axes="time channel").states.shape == (1, 4, 3)
+    assert read(tmp_path, CLEAN.partition("\n")[2], axes="time channel", time=False).states.shape == (1, 4, 3)
     assert read(tmp_path, CLEAN, axes="time x").states.shape == (1, 4, 1, 2)
     assert read(tmp_path, CLEAN.replace("2.25", ""), fill=9).states[0, 1, 0] == 9
 

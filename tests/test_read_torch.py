@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import hnwm
-from hnwm.data.readers.arrays import open_pt, whole
+from hnwm.data.readers.arrays import open_pt
 
 WAVES = torch.randn(400, 17, 64, dtype=torch.complex64, generator=torch.Generator().manual_seed(0))
 REAL = WAVES.real.contiguous()
@@ -34,7 +34,7 @@ def test_every_kind_of_tensor(tmp_path, beside, compressed):
     contents = open_pt(path)
     for name, tensor in tensors.items():
         expected = tensor.float() if name == "short" else tensor
-        np.testing.assert_array_equal(whole(contents[name]), expected.numpy(force=True), strict=True)
+        np.testing.assert_array_equal(np.asarray(contents[name]), expected.numpy(force=True), strict=True)
 
 
 def test_plain_tensors_hold_no_numbers(tmp_path):

@@ -28,7 +28,7 @@ from hnwm.core import refused
 
 assert all((files("hnwm") / name).is_file() for name in ("py.typed", "__init__.pyi"))
 assert "site-packages" in hnwm.__file__
-assert not any(map(find_spec, ["nbdev", "IPython", "ipywidgets", "gymnasium", "xarray"]))
+assert not any(map(find_spec, ["nbdev", "IPython", "ipywidgets", "gymnasium", "netCDF4"]))
 with refused('pip install ".[rl]"', ModuleNotFoundError):
     hnwm.record("Pendulum-v1", 1)
 with refused('pip install ".[notebooks]"', ModuleNotFoundError):

@@ -37,7 +37,7 @@ def publish(draft: Path, path: Path) -> None:
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     "A scratch path that replaces `path` if the block ends well."
-    path = Path(path)
+    path = Path(path).expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
     try:
@@ -78,7 +78,7 @@ def restore(path: PathLike, *kinds: str) -> tuple[dict[str, Array], dict[str, An
     "The arrays and the record that `store` wrote, with the format's `version`, from a file of one of these kinds."
     name = Path(path).name
     try:
-        with safe_open(path, "numpy") as file:
+        with safe_open(Path(path).expanduser(), "numpy") as file:
             header = file.metadata() or {}
             if header.get("kind") not in kinds or not header.get("version", "").isdigit():
                 raise ValueError(

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['STOPPED', 'TERMINATED', 'FAILED', 'MESSAGES', 'MESSAGE_BYTES', 'BLOCK_BYTES', 'CHUNK_BYTES', 'Request',
-           'DamagedError', 'Archive', 'is_archive', 'open_archive', 'create_archive', 'Writer', 'save_archive',
-           'sole_writer']
+           'DamagedError', 'Archive', 'is_archive', 'open_archive', 'open_archives', 'create_archive', 'Writer',
+           'save_archive', 'sole_writer']
 
 # %% ../../nbs/11_internals/08_archive.ipynb #c2
 import errno
@@ -13,23 +13,23 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import filelock
 import h5py
 import numpy as np
 
-from ..core import ACTIONS, Array, Columns, take
+from ..core import ACTIONS, Array, Columns, Params, take
 from ..core.files import FORMATS, PathLike, atomic, require_version
 from ..core.parallel import kernel
 from ..core.spec import Spec
 from .failures import Failure, failures_of
-from .frames import Frames, Part
+from .frames import Chained, Frames, Listed, Part
 from .trajectories import Trajectories
 
 # %% ../../nbs/11_internals/08_archive.ipynb #c5
@@ -114,7 +114,7 @@ class Archive(Frames):
     "A file that `simulate` wrote or began. Its first `done` trajectories can be read."
 
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).resolve()
+        self.path = path = Path(path).expanduser().resolve()
         try:
             with h5py.File(path) as file:
                 self._read_description(file)
@@ -258,6 +258,26 @@ def is_archive(path: Path) -> bool:
 def open_archive(path: PathLike) -> Trajectories:
     "The trajectories in a file that `simulate` wrote."
     return Archive(path).trajectories()
+
+
+def open_archives(paths: Sequence[Path], memory: float, params: Params = None, **details: Any) -> Trajectories:
+    "Those of several such files, loaded if they take at most `memory` bytes. The arguments replace the files' own."
+    parts = [open_archive(path) for path in paths]
+    spec, states = parts[0].spec, Chained([cast(Frames, part.states) for part in parts])
+    if others := [path for path, part in zip(paths, parts, strict=True) if part.spec != spec]:
+        raise ValueError(f"{paths[0].name} and {others[0].name} come from different systems; read them apart")
+    columns = [part.columns(np.arange(len(part)), np.zeros(len(part), int), states.shape[1] - 1) for part in parts]
+    joined = {name: np.concatenate([own[name] for own in columns]) for name in columns[0]}
+    loaded: Array | Frames = states if len(parts) > 1 else parts[0].states
+    if states.lengths.sum() * parts[0].frame_bytes <= memory:
+        rows, starts = np.arange(len(states)).repeat(states.lengths), states.lengths.cumsum() - states.lengths
+        frames = cast(Frames, loaded).fetch(rows, np.arange(len(rows)) - starts[rows])
+        loaded = frames.reshape(states.shape) if np.ptp(states.lengths) == 0 else Listed(np.split(frames, starts[1:]))
+    details |= {"actions": joined.pop(ACTIONS, None), "terminated": np.concatenate([part.terminated for part in parts])}
+    spec = spec.renamed(details.pop("channels")) if "channels" in details else spec
+    data = Trajectories(loaded, params={**joined, **(params or {})}, spec=spec, **details)
+    data.failures = [failure for part in parts for failure in part.failures]
+    return data
 
 # %% ../../nbs/11_internals/08_archive.ipynb #c13
 def _reserve(file: h5py.File, layout: Mapping[str, tuple[tuple[int, ...], str]]) -> None:

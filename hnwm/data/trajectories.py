@@ -15,11 +15,12 @@ import numpy as np
 
 from ..core import ACTIONS, Array, Columns, Params, action_window, as_array, as_columns, as_horizon, take
 from ..core.cells import missing_in
+from ..core.names import are_dates, is_labelled
 from ..core.spec import Spec
 from .failures import Failure
 from .frames import Frames, Listed, Part
 from .history import WithHistory, spec_with_history
-from .labels import Labels, are_dates
+from .labels import Labels, as_dataset
 
 # %% ../../nbs/04_data/01_trajectories.ipynb #c5
 @dataclass(frozen=True)
@@ -64,6 +65,12 @@ class Trajectories:
         spec: Spec | None = None,
         **details: Any,
     ) -> None:
+        if is_labelled(states) and not _only_an_array(states):
+            from hnwm.data.readers.assembly import from_labelled  # here, since it imports xarray
+
+            extras = {"dates": dates, "spec": spec} | ({} if terminated is False else {"terminated": terminated})
+            Trajectories.__init__(self, **from_labelled(states, dt, params, actions, details) | extras)
+            return
         self.states = _as_states(states)
         count, frames, channels, *shape = self.states.shape
         self.lengths = self.states.lengths if isinstance(self.states, Frames) else np.full(count, frames)
@@ -211,6 +218,14 @@ class Trajectories:
         head = self.lengths - tail
         return self.part(rows, np.zeros_like(rows), head), self.part(rows, head, tail)
 
+    def to_xarray(self) -> Any:
+        """An xarray Dataset in memory, with a variable for each channel and parameter, and actions as coordinates.
+
+        Data that came with labels gets back its dates, coordinates, units, and the names and order of its axes."""
+        rows, frames = np.arange(len(self)), self.states.shape[1]
+        states = self.read(rows[:, None], np.minimum(np.arange(frames), self.lengths[:, None] - 1))
+        return as_dataset(states, self.lengths, self.columns(rows, 0 * rows, frames), self.spec, self.labels)
+
     @property
     def frame_bytes(self) -> int:
         return prod(self.states.shape[2:]) * self.states.dtype.itemsize
@@ -230,6 +245,11 @@ def missing_cells(states: Array | Frames) -> Array | None:
     rows = np.array([0, 0, len(states) - 1, len(states) - 1])
     lengths = states.lengths[rows] if isinstance(states, Frames) else states.shape[1]
     return missing_in(states[rows, (lengths - 1) * np.array([0, 1, 0, 1])])
+
+
+def _only_an_array(states: Any) -> bool:
+    "Whether this is a DataArray whose dimensions have only xarray's default names, and so the plain order."
+    return hasattr(states, "variable") and all(str(dim).startswith("dim_") for dim in states.dims)
 
 
 def _as_states(states: Any) -> Array | Frames:

@@ -21,6 +21,8 @@ from numpy.typing import ArrayLike
 
 from ..core import Array, Columns, Params, Stepper, as_count, as_horizon, legs, split_actions, take, with_actions
 from ..core.files import PathLike, restore, store
+from ..core.labelled import labelled_advance
+from ..core.names import is_labelled
 from ..core.spec import Spec, flat, tuples
 from ..core.symmetry import rescale
 from ..data.climate import Climate
@@ -67,7 +69,9 @@ class Surrogate:
         return self.guide is None or getattr(self.guide.stepper, "cheap", False)
 
     def advance(self, state: ArrayLike, horizon: int, params: Params = None, actions: ArrayLike | None = None) -> Array:
-        "Predict a batch `(batch, channel, *space)`, `horizon` steps ahead."
+        "Predict a batch `(batch, channel, *space)`, or a state from xarray or pandas, `horizon` steps ahead."
+        if is_labelled(state):
+            return labelled_advance(self.advance, self.spec, state, horizon, params, actions)
         batch, horizon = self.spec.check(state), as_horizon(horizon)
         columns = self.spec.columns(with_actions(params, actions), len(batch), horizon)
         for leap, during in split_actions(legs(horizon, self.horizon), columns):
@@ -320,7 +324,7 @@ def model_file(name: PathLike) -> Path:
     "The file that a name stands for."
     shipped = {path.stem: path for path in sorted(WEIGHTS.glob("*.safetensors"))}
     path = shipped.get(name, Path(name)) if isinstance(name, str) else Path(name)
-    if not path.is_file():
+    if not (path := path.expanduser()).is_file():
         raise FileNotFoundError(f"no model file {str(name)!r}; give a path, or a shipped model: {', '.join(shipped)}")
     return path
 

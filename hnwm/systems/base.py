@@ -16,6 +16,8 @@ from numpy.typing import ArrayLike
 from ..core import ACTIONS, Array, Columns, Params, as_array, as_horizon, with_actions
 from ..core.cells import Solid, missing_in
 from ..core.constraints import Constraint
+from ..core.labelled import labelled_advance
+from ..core.names import is_labelled
 from ..core.spec import Spec
 from ..core.symmetry import Scaling, Symmetry
 from ..migration import refuse_retired_settings
@@ -120,6 +122,8 @@ class System:
 
     def advance(self, state: ArrayLike, horizon: int, params: Params = None, actions: ArrayLike | None = None) -> Array:
         "Run the solver on `(batch, channel, *space)` for `horizon` steps. `actions` is `(batch, horizon, control)`."
+        if is_labelled(state):
+            return labelled_advance(self.advance, self.spec, state, horizon, params, actions)
         batch, horizon = self.spec.check(state), as_horizon(horizon)
         columns = self.spec.columns(with_actions(params, actions), len(batch), horizon)
         return self.solve(batch.astype(self.dtype), horizon, columns)

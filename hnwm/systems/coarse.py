@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike
 
 from ..core import Array, Params, as_columns, as_horizon, take
 from ..core.constraints import Constraint
+from ..core.labelled import labelled_advance
+from ..core.names import is_labelled
 from ..core.parallel import kernel, parallel_for
 from .base import System
 
@@ -178,6 +180,8 @@ class Coarse:
 
     def advance(self, state: ArrayLike, horizon: int, params: Params = None) -> Array:
         "A batch on the system's grid, `horizon` of the system's steps later."
+        if is_labelled(state):
+            return labelled_advance(self.advance, self.spec, state, horizon, params)
         spec, batch = self.spec, self.spec.check(state)
         columns, time = as_columns(params, len(batch), spec.params), as_horizon(horizon) * spec.dt
         frames, solver = max(1, ceil(time / self.solver.dt - 1e-9)), copy.copy(self.solver)

@@ -83,7 +83,7 @@ def sized(
         if recipe.speed_up is not None:
             raise ValueError("speed_up needs training data from simulate, a budget in minutes and no architecture")
         return rungs[0]
-    if checkpoint and Path(checkpoint).exists():
+    if checkpoint and Path(checkpoint).expanduser().exists():
         saved = restore(checkpoint, "checkpoint")[1]["architecture"]
         same = [rung for rung in rungs if (rung.patch, list(rung.widths)) == (saved["patch"], list(saved["widths"]))]
         index = rungs.index(same[0]) if same else 0

@@ -233,7 +233,7 @@ def rollout(
         for rows, first, block in blocks:
             states[rows, first : first + block.shape[1]] = block
     else:
-        with _new_file(Path(path), Request(spec, shape, dtype, "rollout", 0), overwrite) as writer:
+        with _new_file(Path(path).expanduser(), Request(spec, shape, dtype, "rollout", 0), overwrite) as writer:
             for rows, first, block in blocks:
                 writer.put(rows, first, block)
             writer.finish(len(start), kept)
