@@ -161,6 +161,7 @@ class Calibration:
     tightest: float | None = None  # if a horizon had to shut, the tightest tolerance at which none would
     speed_up: float | None = None  # over the solver, as measured at the longest open horizon
     spec: Spec | None = None  # which channels and cells count in an error
+    blocks: tuple[int, int] | None = None  # if it was made on a long record: how many blocks, of how many frames
 
     @classmethod
     def fit(cls, survey: Survey, audited: bool = False, answered: Array | None = None, tiers: int = 1) -> Self:
@@ -199,8 +200,10 @@ class Calibration:
         some_shut = rule.limit and any(one.shut for one in limits.values())
         tightest = tightest_tolerance(tested, rows, stage, most_seen) if some_shut else None
         shape, params = survey.reference.state.shape[1:], _covered_params(survey, trajectories)
-        spec = survey.yardstick.spec
-        return cls(rule, examiner.score, shape, limits, params, recogniser, survey.reference, tightest, spec=spec)
+        return cls(
+            rule, examiner.score, shape, limits, params, recogniser, survey.reference, tightest,
+            spec=survey.yardstick.spec, blocks=survey.blocks,
+        )  # fmt: skip
 
     @cached_property
     def yardstick(self) -> Yardstick:
@@ -278,6 +281,11 @@ class Calibration:
         lines = []
         if self.reference is None:
             lines.append("made by an earlier release, which did not cover first and last frames; calibrate it again")
+        if self.blocks:
+            lines.append(
+                f"calibrated on {self.blocks[0]} blocks of {self.blocks[1]} frames from a long record; it assumes that "
+                "they are independent, and that the future is like them"
+            )
         for horizon in self.open_horizons if len(self.open_horizons) <= 4 else self.open_horizons[-1:]:
             if shares := self.limits[horizon].kept:
                 lines.append(f"at {horizon} steps it expects to keep {self.kept(horizon):.0%} of cases")
@@ -298,7 +306,7 @@ class Calibration:
     def pack(self) -> tuple[dict[str, Array], dict[str, Any]]:
         "As arrays and a JSON record."
         arrays: dict[str, Array] = {}
-        record = {name: getattr(self, name) for name in ("score", "shape", "params", "tightest", "speed_up")}
+        record = {name: getattr(self, name) for name in ("score", "shape", "params", "tightest", "speed_up", "blocks")}
         record |= {"rule": asdict(self.rule), "limits": {step: asdict(one) for step, one in self.limits.items()}}
         record["spec"] = self.spec.to_json() if self.spec else None
         for name, part in vars(self.recogniser).items() if self.recogniser else ():
@@ -326,7 +334,7 @@ class Calibration:
         return cls(
             Rule(**record["rule"]), record["score"], tuple(record["shape"]), limits, tuples(record["params"]),
             recogniser, reference, record["tightest"], record["speed_up"],
-            Spec.from_json(record["spec"]) if record.get("spec") else None,
+            Spec.from_json(record["spec"]) if record.get("spec") else None, tuples(record).get("blocks"),
         )  # fmt: skip
 
     def save(self, path: PathLike) -> None:

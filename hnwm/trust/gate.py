@@ -19,11 +19,12 @@ from ..core import Array, Params, Stepper, as_array, as_count, as_horizon, progr
 from ..core.files import PathLike, store
 from ..core.spec import Spec
 from ..core.steppers import Limited
-from ..data.trajectories import Cases, Trajectories
+from ..data.trajectories import FEWEST_TO_SPLIT, Cases, Trajectories
 from .audit import Audit
 from .calibration import Calibration, require_cases, spans
 from .examiner import Examiner
 from .fallback import Result, SolverError
+from .records import LEAST_BLOCKS, independent_blocks
 from .stages import MIDDLE
 from .survey import Survey
 from .thresholds import Rule, Tolerance
@@ -45,12 +46,35 @@ def _horizons(asked: Sequence[int] | None, default: Iterable[int]) -> list[int]:
     return sorted(steps - {1})
 
 
+def _as_blocks(
+    survey: Survey, record: Trajectories, horizons: Sequence[int] | None, block: int | None, seed: int
+) -> tuple[Trajectories, Sequence[int] | None]:
+    "A record as blocks, with their horizons. If it holds too few, a promise is refused and `keep` takes it whole."
+    fewest = max(survey.rule.needs(), LEAST_BLOCKS)
+    reach = int(record.lengths.sum()) // (4 * fewest)  # leaves room for the blocks to grow
+    steps = _horizons(horizons, range(2, max(2, min(reach, _longest_leap(survey))) + 1))
+    blocks = independent_blocks(survey, record, steps[-1], 1 if block is None else as_count(block, "block"), seed)
+    if blocks is not None:
+        survey.blocks = len(blocks), int(blocks.lengths[0]) - steps[-1]
+        return blocks, steps
+    if survey.rule.limit or block is not None:
+        raise ValueError(
+            f"calibrating needs at least {fewest} independent trajectories, or as many independent blocks of a long "
+            f"record; got {len(record)} with {record.lengths.sum():,} frames in all, too few for how long the model's "
+            f"errors persist at horizon {steps[-1]}. Add data, use shorter horizons, raise risk, or use keep= alone"
+        )
+    return record, horizons
+
+
 def survey_of(
-    survey: Survey, val: Trajectories, horizons: Sequence[int] | None, seed: int = 0, progress: bool = True
-) -> Survey:
+    survey: Survey, val: Trajectories, horizons: Sequence[int] | None, seed: int = 0, progress: bool = True,
+    block: int | None = None,
+) -> Survey:  # fmt: skip
     "Add the questions that trajectories give."
     if spec := survey.examiner.spec:
         spec.require(val.spec, ("model", "validation data"))
+    if block is not None or len(val) < FEWEST_TO_SPLIT:
+        val, horizons = _as_blocks(survey, val, horizons, block, seed)
     require_cases(survey.rule, len(val))
     reach = int(np.sort(val.lengths)[-survey.rule.needs()]) - 1  # the longest horizon that enough trajectories fit
     longest = min(reach, _longest_leap(survey))
@@ -134,7 +158,7 @@ class Gate:
         self, val: Trajectories | Cases | Sequence[Cases] | ArrayLike, keep: float | None = None, *,
         tolerance: Tolerance | None = None, rtol: float | None = None, risk: float = 0.05, confidence: float = 0.9,
         horizons: Sequence[int] | None = None, params: Params = None, actions: ArrayLike | None = None,
-        seed: int = 0, progress: bool = True,
+        block: int | None = None, seed: int = 0, progress: bool = True,
     ) -> Self:  # fmt: skip
         """Fix the thresholds on data that the model was not trained on.
 
@@ -142,7 +166,9 @@ class Gate:
         which the solver then answers. Ask for a share of cases to `keep`, or for a promise: with this `confidence`, at
         most `risk` of the accepted cases are over tolerance. `tolerance` is an RMSE, or a dict with one for each
         channel that matters. `rtol` limits each channel's RMSE over its true RMS; `tolerance` adds to what it allows.
-        `horizons` are the leaps to cover, `seed` picks the start frames, and `progress` shows a bar."""
+        `horizons` are the leaps to cover. Fewer than five trajectories are cut into blocks, as long records; `block`
+        does so for any number, and is the fewest frames in one.
+        `seed` picks the start frames, and `progress` shows a bar."""
         rule = Rule(keep, tolerance, risk, confidence, rtol)
         survey = self.survey(rule, val.spec if isinstance(val, Trajectories) else None)
         batches = [val] if isinstance(val, Cases) else val if isinstance(val, list | tuple) else []
@@ -150,7 +176,9 @@ class Gate:
         if (are_cases or isinstance(val, Trajectories)) and (params is not None or actions is not None):
             raise ValueError("params= and actions= are for a batch of states; trajectories and cases hold their own")
         if isinstance(val, Trajectories):
-            return self.calibrate_from(survey_of(survey, val, horizons, seed, progress))
+            return self.calibrate_from(survey_of(survey, val, horizons, seed, progress, block))
+        if block is not None:
+            raise ValueError("block= is for Trajectories, which it cuts up; leave it out for cases and states")
         if are_cases:
             if horizons is not None:
                 raise ValueError("cases hold their own horizons; leave out horizons=")

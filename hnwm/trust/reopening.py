@@ -29,6 +29,7 @@ def evidence_of(passes: Array, failures: Array, risk: float) -> Array:
 # %% ../../nbs/07_gate/18_reopening.ipynb #c8
 _NEARLY_ALL = 0.98  # of a trial's cases have a neighbour within the radius
 _MARGIN = 0.25  # of a range
+_LEAST_SETTINGS = 10  # of the parameters; fewer say nothing of the values between them
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Region:
     low: Array  # of each number of a place
     high: Array
     scale: Array  # of the parameters, which come first in a place
-    passed: Array  # those numbers over their scale, for each case that passed
+    passed: Array  # those numbers over their scale, for each setting that passed
     radius: float
 
     @classmethod
@@ -49,9 +50,10 @@ class Region:
         low, high = places.min(axis=0), places.max(axis=0)
         rounding = 1e-6 * np.maximum(np.abs(low), np.abs(high)) + 1e-100
         margin, scale = _MARGIN * (high - low) + rounding, (places.std(axis=0) + rounding)[:leading]
-        passed = places[:, :leading] / scale
-        gaps = KDTree(passed).query(passed, k=2, p=inf)[0][:, 1]
-        return cls(threshold, factor, low - margin, high + margin, scale, passed, float(np.quantile(gaps, _NEARLY_ALL)))
+        passed, radius = np.unique(places[:, :leading] / scale, axis=0), 1e-6
+        if len(passed) >= _LEAST_SETTINGS:
+            radius = float(np.quantile(KDTree(passed).query(passed, k=2, p=inf)[0][:, 1], _NEARLY_ALL))
+        return cls(threshold, factor, low - margin, high + margin, scale, passed, radius)
 
     @cached_property
     def _tree(self) -> KDTree:

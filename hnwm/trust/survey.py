@@ -73,6 +73,7 @@ class Survey:
         self.params: dict[str, tuple[float, float]] = {}  # the lowest and highest value of each
         self.reference: Reference | None = None
         self.samples: dict[int, Cases] = {}  # a few ordinary cases at each horizon, to time the gate on
+        self.blocks: tuple[int, int] | None = None  # if the trajectories are blocks of a record: their count and frames
         self._own_trajectories: dict[int, set[int]] = {}
         self._own_prints: dict[int, list[Array]] = {}
 
@@ -173,12 +174,13 @@ class Survey:
         samples, *frames = np.split(val.read(rows[:, None], np.hstack(times)), ends[:-1], axis=1)
 
         for tier in self.tiers:
-            tier._add_known(val, rows, samples, sampled / np.maximum(last, 1))
+            tier._add_known(val, rows, samples, sampled / (np.nan if self.blocks else np.maximum(last, 1)))
         for index, horizon in enumerate(horizons):
             from_first, states, truths = frames[3 * index : 3 * index + 3]
-            self._add_starts(val, rows, 0 * last, samples[:, :1], from_first, horizon, FIRST)
-            self._add_starts(val, rows, times[2 + 3 * index], states, truths, horizon, MIDDLE)
-        if self.has_truth:
+            if not self.blocks:
+                self._add_starts(val, rows, 0 * last, samples[:, :1], from_first, horizon, FIRST)
+            self._add_starts(val, rows, times[2 + 3 * index], states, truths, horizon, OWN if self.blocks else MIDDLE)
+        if self.has_truth and not self.blocks:
             params = val.columns(rows, 0 * rows, horizons[-1])  # with a trajectory's first actions, if it has any
             for kind, starts in {LAST: samples[:, 2], LATE: samples[:, 3]}.items():
                 for cases in self._solved_onwards(starts, params, rows, horizons):

@@ -104,8 +104,8 @@ class Tier:
         for horizon, watch in list(audit.watches.items()):
             if closed := [name for name, is_closed in zip(STAGE_NAMES, watch.closed, strict=False) if is_closed]:
                 lines.append(f"ALARM at {horizon} steps: cases like {' and '.join(closed)} frames go to the solver")
-            if passed := sum(len(region.passed) for region in watch.reopening.regions):
-                lines.append(f"at {horizon} steps, trials have opened it near {passed:,} unfamiliar cases that passed")
+            if watch.reopening.regions:
+                lines.append(f"at {horizon} steps, trials have opened it to some cases unlike the calibration's")
         return lines
 
 # %% ../../nbs/07_gate/10_tiers.ipynb #c9
