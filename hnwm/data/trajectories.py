@@ -184,7 +184,8 @@ class Trajectories:
         states: Array | Frames = WithHistory(self.states, self.read, self.lengths, spec)
         if isinstance(self.states, np.ndarray) and self.states.nbytes * (spec.history + 1) <= _STACKED_AT_ONCE:
             states = states[:]
-        return Trajectories(states, params=later.params, actions=later.actions, labels=later.labels, spec=spec)
+        kept = {name: getattr(later, name) for name in ("params", "actions", "terminated", "labels")}
+        return Trajectories(states, spec=spec, **kept)
 
     def columns(self, rows: Array, firsts: Array, steps: int) -> Columns:
         "The parameters of these trajectories, and any actions for `steps` steps from these frames."

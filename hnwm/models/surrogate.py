@@ -27,6 +27,7 @@ from ..core.spec import Spec, flat, tuples
 from ..core.symmetry import rescale
 from ..data.climate import Climate
 from ..data.history import state_from
+from ..data.trajectories import Trajectories
 from .cpu.engine import can_compile
 from .cpu.fast_path import FastPath
 from .devices import Device, full_precision
@@ -78,11 +79,18 @@ class Surrogate:
             batch, _ = self.leap(batch, leap, during)
         return batch
 
-    def state_from(self, frames: ArrayLike) -> Array:
+    def state_from(self, frames: ArrayLike | Trajectories) -> Array:
         """The state to predict from, for a model that was trained on `data.with_history(n)`.
 
-        `frames` is `(batch, time, channel, *space)`, oldest first and `dt` apart. The last `n + 1` are used."""
-        return state_from(self.spec, frames)
+        `frames` is `(batch, time, channel, *space)`, oldest first and `dt` apart, or `Trajectories`, or
+        xarray or pandas data with a time axis. The last `n + 1` frames of each case are used."""
+        if not isinstance(frames, Trajectories) and not is_labelled(frames):
+            return state_from(self.spec, frames)
+        data = frames if isinstance(frames, Trajectories) else Trajectories(frames)
+        stacked = data.with_history(self.spec.history)
+        self.spec.require(stacked.spec, ("model", "data"))
+        times = data.lengths[:, None] + np.arange(-1 - self.spec.history, 0)
+        return state_from(self.spec, data.read(np.arange(len(data))[:, None], times))
 
     def leap(
         self, state: Array, horizon: int, params: Columns, doubt: bool = False, further: float = 0.0,

@@ -261,7 +261,8 @@ def open_pt(path: Path) -> Contents:
         with intact(path, "a PyTorch file", RuntimeError, EOFError, OSError, LookupError, struct.error, zipfile.error):
             if not (blocks := _blocks(path)):
                 require_memory(path.stat().st_size, f"loading {path.name}", "save it again with a current torch.save")
-            items = dict(_walk(torch.load(path, map_location="cpu", weights_only=True, mmap=bool(blocks))))
+            file = str(path)  # torch 2.6 cannot map a Path
+            items = dict(_walk(torch.load(file, map_location="cpu", weights_only=True, mmap=bool(blocks))))
     except pickle.UnpicklingError:
         raise ValueError(
             f"{path.name} is damaged or holds pickled objects other than tensors, which could run code; "
