@@ -6,19 +6,27 @@
 __all__ = ['simulate', 'inspect', 'fit', 'retrain', 'evaluate', 'calibrate', 'predict', 'demo', 'reproduce', 'bench']
 
 # %% ../../nbs/11_internals/16_commands.ipynb #c2
+import json
+import os
+import shlex
+import zlib
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from glob import glob
 from pathlib import Path
 from typing import Any, cast
 
+import filelock
 import numpy as np
 
 import hnwm
+from . import READ_FLAGS
 from .demo import demo as run_demo
-from ..core import take
+from ..core import ACTIONS, Array, Columns, as_array
 from ..core.files import atomic, restore
+from ..core.spec import same_channels
 from ..data.trajectories import Trajectories
 from ..evaluation import REPORT_FILES, write_report
 from ..evaluation import evaluate as run_evaluation
@@ -28,12 +36,13 @@ from ..experiments.tables import write_table
 from ..models.surrogate import model_file, unpack
 from ..training.shipped import GUIDED, SHIPPED, system_named
 from ..training.shipped import retrain as run_retrain
+from ..trust.audit import Audit
 from ..trust.loading import unpack_gate
 
 # %% ../../nbs/11_internals/16_commands.ipynb #c5
 def _inputs(args: Namespace) -> Iterator[Path]:
     "The files that a command reads. A gate holds the model that it was made from, so `calibrate` may replace that."
-    names = ("data", "val") if args.command == "calibrate" else ("data", "val", "model")
+    names = ("data", "val") if args.command == "calibrate" else ("data", "val", "model", "plan")
     for given in filter(None, (vars(args).get(name) for name in names)):
         for path in map(Path, [given, *glob(str(given))]):
             yield from path.rglob("*") if path.is_dir() else [path] if path.exists() else []
@@ -51,21 +60,26 @@ def _fresh(path: Path, args: Namespace) -> Path:
 
 
 def _data(args: Namespace, path: Path | None = None) -> Trajectories:
-    data = hnwm.read(
-        path or args.data, args.key, args.axes, args.dt, args.periodic, dict(args.param) or None, **dict(args.read)
-    )
-    if args.channels:
-        return Trajectories(data.states, params=data.params, spec=replace(data.spec, limits={}), channels=args.channels)
-    return data
+    given = {name: vars(args)[name] for name in READ_FLAGS if vars(args)[name] is not None} | dict(args.read)
+    return hnwm.read(path or args.data, params=dict(args.param) or None, **given)
 
 
 def _data_for(model: hnwm.Surrogate, args: Namespace) -> Trajectories:
     "The data, which must suit the model and state every parameter that varied in training."
-    data = _data(args)
-    data = data if data.spec.history else data.with_history(model.spec.history)
-    model.spec.require(data.spec, ("model", "data"))
+    spec, held = model.spec, [name for name, _ in args.param if name in model.spec.controls]
+    data = _data(Namespace(**vars(args) | {"param": [pair for pair in args.param if pair[0] not in held]}))
+    if data.lengths.max() == 1:  # one frame has no time step to disagree about
+        data.spec = replace(data.spec, dt=spec.dt, time_unit=spec.time_unit)
+    if spec.controls and args.command != "predict" and data.actions is None:
+        flags = " ".join(f"--actions {shlex.quote(name)}" for name in spec.controls)
+        raise ValueError(f"the model takes actions, and the data gives none; name them, as in {flags}")
+    mine, theirs = tuple(spec.controls), tuple(data.spec.controls)
+    if theirs and (len(mine) != len(theirs) or not same_channels(mine, theirs)):
+        raise ValueError(f"the model has the actions {mine} but the data has {theirs}; check --actions")
+    data = data if data.spec.history else data.with_history(spec.history)
+    spec.require(data.spec, ("model", "data"))
     for name, (low, high) in model.ranges.params.items():
-        if low < high and name in model.spec.params and name not in data.params:
+        if low < high and name in spec.params and name not in data.params:
             raise ValueError(
                 f"the parameter {name!r} ran from {low:.4g} to {high:.4g} in training, and the data does not give it; "
                 f"pass --param {name}=NUMBER"
@@ -101,7 +115,9 @@ def inspect(args: Namespace) -> None:
     columns = dict(zip(data.spec.channels, np.moveaxis(sample, 2, 0), strict=True))
     for what, values in {"channel, in a sample of frames,": columns, "parameter": data.params}.items():
         for name, column in values.items():
-            print(f"  {what} {name!r}: {column.min():.4g} to {column.max():.4g}")
+            print(f"  {what} {name!r}: {np.nanmin(column):.4g} to {np.nanmax(column):.4g}")
+    for name, (low, high) in data.spec.controls.items():
+        print(f"  action {name!r}: {low:.4g} to {high:.4g}")
 
 
 def _keep(model: hnwm.Surrogate, out: Path) -> None:
@@ -124,6 +140,59 @@ def retrain(args: Namespace) -> None:
     _keep(run_retrain(args.system, f"{out}.checkpoint", args.device), out)
 
 # %% ../../nbs/11_internals/16_commands.ipynb #c9
+_ACTION_SLACK = 0.05  # of an action's range: another sample of the same forcing goes a little beyond the first
+
+
+def _question_params(model: hnwm.Surrogate, data: Trajectories, firsts: Array, args: Namespace) -> Columns:
+    "The parameters of each case, and its actions from frame `firsts` on."
+    columns, controls = data.columns(np.arange(len(data)), firsts, args.horizon), model.spec.controls
+    held = [value for name in controls if (value := dict(args.param).get(name)) is not None]
+    if not controls:
+        if args.plan:
+            raise ValueError("--plan is for a model that takes actions, and this one takes none")
+        return columns
+    shape = len(data), args.horizon, len(controls)
+    if args.plan:
+        plan = hnwm.read(args.plan, list(controls), dt=model.spec.dt, missing=[])
+        if len(plan) not in (1, len(data)) or plan.lengths.min() < args.horizon:
+            raise ValueError(f"the plan must hold 1 or {len(data)} runs of {args.horizon} rows or more, got {plan}")
+        columns[ACTIONS] = np.broadcast_to(plan.states[:, : args.horizon], shape)
+    elif len(held) == len(controls):
+        columns[ACTIONS] = np.broadcast_to(as_array(held, "an action that --param holds"), shape)
+    elif held or data.actions is None or (firsts + args.horizon >= data.lengths).any():
+        flags = " ".join(f"--param {shlex.quote(name)}=NUMBER" for name in controls)
+        raise ValueError(
+            f"the model needs actions for {args.horizon} steps; hold them with {flags}, list them in a --plan file, "
+            "or take the data's own with --actions and an earlier --frame"
+        )
+    for (name, (low, high)), values in zip(controls.items(), columns[ACTIONS].T, strict=True):
+        if np.abs(values - values.clip(low, high)).max() > _ACTION_SLACK * (high - low):
+            spans = f"{values.min():.4g} to {values.max():.4g}"
+            raise ValueError(f"the model knows the action {name!r} from {low:.4g} to {high:.4g}, but it spans {spans}")
+    return columns
+
+# %% ../../nbs/11_internals/16_commands.ipynb #c11
+@contextmanager
+def _lasting_checks(gate: hnwm.Gate, path: Path) -> Iterator[None]:
+    "Carry on from the spot checks of earlier calls, and keep those made in the block."
+    if gate.solver is None or not gate.audit or gate.rule is None or gate.rule.keep is not None:
+        yield
+        return
+    file, checksum = Path(f"{path}.checks"), zlib.crc32(path.read_bytes())
+    if not os.access(path.parent, os.W_OK):
+        raise PermissionError(f"the spot checks are kept in {file}, which cannot be written; copy the gate elsewhere")
+    with filelock.FileLock(f"{file}.lock"):
+        try:
+            if file.exists() and (kept := json.loads(file.read_text()))["gate"] == checksum:
+                for tier, record in zip(gate.tiers(), kept["checks"], strict=True):
+                    tier.audit = Audit.from_record(record)
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(f"{file} is damaged ({error}); delete it to start the spot checks again") from None
+        yield
+        with atomic(file) as draft:
+            draft.write_text(json.dumps({"gate": checksum, "checks": [tier.audit.record() for tier in gate.tiers()]}))
+
+# %% ../../nbs/11_internals/16_commands.ipynb #c12
 def evaluate(args: Namespace) -> None:
     for name in REPORT_FILES:
         _fresh(args.out / name, args)
@@ -150,12 +219,13 @@ def predict(args: Namespace) -> None:
             f"--frame must be below {earlier + starts}, the shortest trajectory's length{least}, got {args.frame}"
         )
     frame = args.frame if args.frame < 0 else args.frame - earlier
-    rows = np.arange(len(data))
-    question = data.read(rows, frame % data.lengths), args.horizon, take(data.params, rows)
+    firsts = frame % data.lengths
+    question = data.read(np.arange(len(data)), firsts), args.horizon, _question_params(model, data, firsts, args)
     failures: dict[int, str] = {}
     arrays: dict[str, Any]
     if gate:
-        result = gate.run(*question)
+        with _lasting_checks(gate, model_file(args.model)):
+            result = gate.run(*question)
         arrays, failures = (
             {name: getattr(result, name) for name in ("state", "score", "deferred", "reason", "bound", "tier")},
             result.errors,
@@ -175,7 +245,7 @@ def predict(args: Namespace) -> None:
     if failures:
         raise ValueError(f"the solver failed on {len(failures)} cases, which are NaN in {out}")
 
-# %% ../../nbs/11_internals/16_commands.ipynb #c11
+# %% ../../nbs/11_internals/16_commands.ipynb #c14
 def demo(args: Namespace) -> None:
     for name in [args.system] if args.system else SHIPPED:
         report, figure = run_demo(name, args.seed)

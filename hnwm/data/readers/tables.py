@@ -89,7 +89,8 @@ def _find_table(file: str, lines: list[str], request: Request) -> tuple[str, lis
         rows.append(cells := _cells(line, separator, width))
         filled, comment = [cell for cell in cells if cell], _COMMENT.match(line)
         full = len(filled) >= max(width - 1, min(width, 2))  # a header may leave one column unnamed
-        under = 0 <= header == at - 1 and len(rows[header]) == len(cells) and not any(map(_LEADING.match, rows[header]))
+        above = rows[header] if 0 <= header == at - 1 else []
+        under = len(above) == len(cells) and not any(cell[:1].isdigit() for cell in above)  # as a row of units is
         if at == 0 and width > 2 and filled == [str(index) for index in range(len(filled))]:
             header = at  # the numbers that pandas writes for columns without names
             request.note("header", f"the first row of {file} counts the columns, so it is taken for a header")

@@ -1,0 +1,94 @@
+"""The guide to users' files works as it is written, and so do the commands on such files."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+
+import hnwm
+from hnwm.cli import main
+
+CELLS = nbformat.read(Path(__file__).parents[1] / "nbs/02_guides/02_your_files.ipynb", 4).cells
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
+def run(line):
+    return main(shlex.split(line))
+
+
+def tanks(name, runs=40, frames=12):
+    "Two tanks in a row, and a pump that feeds the first."
+    pump, levels = RNG.uniform(-1, 1, (runs, frames)), [RNG.normal(size=(runs, 2))]
+    for step in range(frames - 1):
+        levels.append(levels[-1] @ [[0.9, 0.1], [0, 0.9]] + 0.1 * pump[:, [step]] * [1, 0])
+    a, b = np.stack(levels, 1).reshape(-1, 2).T
+    index = pd.MultiIndex.from_product([range(runs), np.arange(frames) / 2], names=["run", "t"])
+    pd.DataFrame({"upper": a, "lower": b, "pump": pump.ravel()}, index).to_csv(name)
+
+
+def test_the_guide_on_another_file():
+    tanks("tanks.csv", runs=80)
+    names = {}
+    for cell in CELLS:
+        if cell.cell_type == "code":
+            exec(cell.source.replace("path = example", "path = 'tanks.csv'"), names)
+    assert names["data"].spec.channels == ("upper", "lower", "pump")
+    assert hnwm.load_gate("tanks.csv.gate.safetensors").rule.keep == 0.9
+
+
+def test_the_guides_shell_lines():
+    (block,) = re.findall(r"```sh\n(.*?)```", "".join(cell.source for cell in CELLS), re.DOTALL)
+    assert all(run(line.removeprefix("hnwm ")) == 0 for line in block.splitlines())
+    assert len(np.load("later.npz")["state"]) == 10
+
+
+def test_actions_and_the_current_state(capsys):
+    tanks("train.csv"), tanks("test.csv", runs=5)
+    assert run("fit ~/train.csv --actions pump --steps 5 --horizon 3 --out=~/m.safetensors") == 0
+    model, test = hnwm.load("~/m.safetensors"), hnwm.read("~/test.csv", actions="pump")
+    assert run("evaluate m.safetensors test.csv --actions pump --horizons 1 --out report") == 0
+
+    def predicted(arguments):
+        assert run(f"predict ~/m.safetensors {arguments} --horizon 1 --out out.npz --force") == 0
+        return np.load("out.npz")["state"]
+
+    truth = model.advance(test.states[:, 2], 1, actions=test.actions[:, 2:3])
+    assert np.array_equal(predicted("test.csv --actions pump --frame 2"), truth)
+    Path("now.csv").write_text("upper,lower\n0.5,0.25\n")
+    Path("plan.csv").write_text("pump\n0.5\n0\n")
+    truth = model.advance([[0.5, 0.25]], 1, actions=[[[0.5]]])
+    assert np.array_equal(predicted("now.csv --param pump=0.5"), truth)
+    assert np.array_equal(predicted("now.csv --plan plan.csv"), truth)
+    for arguments, cause in ("", "--param pump=NUMBER"), ("--param pump=3", "knows the action 'pump' from"):
+        assert run(f"predict m.safetensors now.csv {arguments} --horizon 1 --out no.npz") == 2
+        assert cause in capsys.readouterr().err
+
+
+def test_advice_can_be_typed(capsys):
+    np.savez("my runs.npz", u=RNG.random((3, 6, 8)), t=np.arange(6))
+    assert run("inspect 'my runs.npz'") == 2
+    _, *advice = capsys.readouterr().err.splitlines()
+    assert "  'my runs.npz' --key u --axes 'trajectory time x'" in advice
+    assert all(run(f"inspect {line}") == 0 for line in advice)
+
+
+def test_spot_checks_last_between_calls():
+    system = hnwm.Balls()
+    val = hnwm.simulate(system, 400, "val", frames=9, path="val.h5")
+    hnwm.Gate(hnwm.load("balls"), system).calibrate(val, tolerance=5.0, horizons=[4]).save("~/g.safetensors")
+    before, seen = Path("g.safetensors").read_bytes(), []
+    for _ in range(2):
+        assert run("predict g.safetensors val.h5 --frame 2 --horizon 4 --solver balls --out o.npz --force") == 0
+        seen.append(json.loads(Path("g.safetensors.checks").read_text())["checks"][0]["seen"])
+    assert seen[1] == 2 * seen[0] > 0 and Path("g.safetensors").read_bytes() == before
