@@ -85,7 +85,7 @@ def test_an_imagined_episode_pays_its_prize_once_and_ends(terminal):
             state, reward, terminated, truncated, _ = env.step([1.0])
             rewards.append(reward)
             assert not truncated
-        assert rewards == [-1] * (len(rewards) - 1) + [99] and 1.48 < state[0] < 1.62
+        assert rewards == [-1] * (len(rewards) - 1) + [99] and 1.5 <= state[0] < 1.6001
 
 
 def test_ppo_is_told_which_endings_are_only_truncations():
@@ -115,7 +115,7 @@ def test_an_ending_inside_the_range_of_the_data_is_learnt():
         arrivals = np.flatnonzero(np.linalg.norm(run, axis=1) < 0.7)
         runs.append(run[: arrivals[0] + 1] if len(arrivals) else run)
     ended = [np.linalg.norm(run[-1]) < 0.7 for run in runs]
-    terminal = learn_termination(hnwm.Trajectories(runs, terminated=ended))
+    terminal = learn_termination(hnwm.Trajectories(runs, terminated=ended), None)
     points = rng.uniform(-2, 2, (2000, 2))
     clear = np.abs(np.linalg.norm(points, axis=1) - 0.7) > 0.1
     assert np.array_equal(terminal(points)[clear], np.linalg.norm(points[clear], axis=1) < 0.7)
@@ -123,7 +123,7 @@ def test_an_ending_inside_the_range_of_the_data_is_learnt():
 
 def test_an_ending_that_the_state_does_not_show_is_reported():
     with pytest.warns(UserWarning, match="from the state alone"):
-        learn_termination(hnwm.Trajectories(np.random.default_rng(0).random((50, 20, 1)), terminated=True))
+        learn_termination(hnwm.Trajectories(np.random.default_rng(0).random((50, 20, 1)), terminated=True), None)
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ class Dream:
     def __post_init__(self) -> None:
         _, self.starts = transitions(self.data)
         if self.terminal is None and self.data.terminated.any():
-            self.terminal = learn_termination(self.data)
+            self.terminal = learn_termination(self.data, self.reward)
         if self.terminal is not None:
             self.starts = self.starts[~are_terminal(self.terminal, self.starts)]
             if not len(self.starts):

@@ -10,6 +10,7 @@ __all__ = ['Reward', 'Terminal', 'WIDTH', 'DECAY', 'MOST_ENDINGS', 'NEAR_MISSES'
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -43,22 +44,34 @@ MOST_ENDINGS, NEAR_MISSES, OTHER_FRAMES = 1000, 4, 4000
 ROUNDS = 200  # of L-BFGS
 
 
+def _features(states: Array, reward: Reward | None, controls: int) -> Array:
+    "The states, and what each earns with no action."
+    if reward is None:
+        return states
+    earned = np.asarray(reward(states, np.zeros((*states.shape[:-1], controls))))
+    return np.concatenate([states, earned[..., None]], axis=-1)
+
+
 @dataclass(frozen=True)
 class Termination:
     "A learnt `terminal` function: a network with one hidden layer."
 
-    scale: Scale
+    features: Callable[[Array], Array]
+    scale: Scale  # of the features
     layers: list[Array]  # weights and biases
     examples: Array  # real terminal states
 
+    def _encode(self, states: Array) -> Array:
+        return self.scale.encode(self.features(np.asarray(states)))
+
     def __call__(self, states: Array) -> Array:
         inner, inner_bias, outer, outer_bias = self.layers
-        hidden = self.scale.encode(np.asarray(states)).astype(np.float32) @ inner.T + inner_bias
+        hidden = self._encode(states).astype(np.float32) @ inner.T + inner_bias
         return np.maximum(hidden, 0) @ outer[0] + outer_bias[0] > 0
 
     def nearest(self, states: Array) -> Array:
         "The real terminal state that is most like each of these."
-        return self.examples[KDTree(self.scale.encode(self.examples)).query(self.scale.encode(states))[1]]
+        return self.examples[KDTree(self._encode(self.examples)).query(self._encode(states))[1]]
 
 
 def _labelled_frames(data: Trajectories, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -73,16 +86,20 @@ def _labelled_frames(data: Trajectories, rng: np.random.Generator) -> tuple[Arra
     return data.read(rows, times), data.terminated[rows] & (times == data.lengths[rows] - 1)
 
 
-def learn_termination(data: Trajectories, seed: int = 0) -> Termination:
-    "A function that says which states end an episode, learnt from `data` and its `terminated`. `seed` starts the fit."
+def learn_termination(data: Trajectories, reward: Reward | None, seed: int = 0) -> Termination:
+    """A function that says which states end an episode, learnt from `data` and its `terminated`.
+
+    `reward(states, actions)` is the task's, or `None` if it has none. `seed` draws the first weights.
+    """
     if data.spec.shape:
         raise ValueError(f"termination is learnt for vector states, got a grid of {data.spec.shape}; write terminal=")
     if not data.terminated.any():
         raise ValueError("no episode in the data was terminated; record some that are, or write terminal= yourself")
     rng = np.random.default_rng(seed)
     states, labels = _labelled_frames(data, rng)
-    scale = Scale.of(states, precision=np.float64)
-    x, y = torch.from_numpy(scale.encode(states)).float(), torch.from_numpy(labels).float()
+    features = partial(_features, reward=reward, controls=len(data.spec.controls))
+    scale = Scale.of(features(states), precision=np.float64)
+    x, y = torch.from_numpy(scale.encode(features(states))).float(), torch.from_numpy(labels).float()
     shapes = [(WIDTH, x.shape[1]), (WIDTH,), (1, WIDTH), (1,)]
     layers = [torch.tensor(rng.normal(0, 0.3, shape), dtype=torch.float32, requires_grad=True) for shape in shapes]
     inner, inner_bias, outer, outer_bias = layers
@@ -97,7 +114,7 @@ def learn_termination(data: Trajectories, seed: int = 0) -> Termination:
         return total
 
     optimiser.step(loss)
-    terminal = Termination(scale, [layer.detach().numpy() for layer in layers], states[labels])
+    terminal = Termination(features, scale, [layer.detach().numpy() for layer in layers], states[labels])
     if (found := terminal(terminal.examples).mean()) < 0.5:
         warnings.warn(
             f"only {found:.0%} of the endings can be told from the state alone, so imagined episodes will run on; "
