@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import hnwm
-from hnwm.data.archive import open_archive
 from hnwm.rl.episodes import hide, play
 from hnwm.rl.imagination import Dream, ModelEnv, _Batched
 from hnwm.rl.planning import Planner
@@ -52,7 +51,7 @@ def test_a_vector_environment_gives_its_time_step_and_bounds():
 
 def test_terminations_survive_cutting_and_a_file(tmp_path):
     data = hnwm.record(CAR, 8, rock, steps=106, path=tmp_path / "cars.h5")
-    for some in (data, data[::-2], hide(data, "c1"), *data[:3].split(0.3), open_archive(tmp_path / "cars.h5")):
+    for some in (data, data[::-2], hide(data, "c1"), *data[:3].split(0.3), hnwm.read(tmp_path / "cars.h5")):
         assert np.array_equal(some.terminated, at_flag(some.read(np.arange(len(some)), some.lengths - 1)))
     assert 0 < some.terminated.mean() < 1 and np.array_equal(some.lengths, data.lengths)
     assert np.array_equal(some.actions, data.actions) and some.spec == data.spec

@@ -12,7 +12,6 @@ from scipy.integrate import odeint, solve_ivp
 
 import hnwm
 from hnwm.data import simulation
-from hnwm.data.archive import open_archive
 from hnwm.data.forcing import FORCINGS
 
 
@@ -187,7 +186,7 @@ def test_a_file_holds_the_actions_and_knows_its_forcing(tmp_path, forcing):
     with h5py.File(path, "r+") as file:
         file["actions"][4, 3] = 0.125
     with pytest.raises(ValueError, match="damaged .* trajectory 4"):
-        open_archive(path)
+        hnwm.read(path)
 
 
 @pytest.mark.parametrize("shape", [(3,), (1, 40), (1, 150, 150)], ids=["tiny frames", "many at once", "one at a time"])
