@@ -98,8 +98,11 @@ class Surrogate:
     ) -> tuple[Array, Array]:  # fmt: skip
         "One leap on checked input, however long. With `doubt`, also the mean and RMS of the error that it expects."
         if guess is None and self.guide is not None:
+            passes = self.passes(state, horizon, params)
+            if len(passes) == 1:  # the usual case, which needs no copies
+                return self.leap(state, horizon, params, doubt, further, self.guide(state, horizon, params))
             later, total = state.copy(), np.zeros((len(state), 2 * doubt))
-            for rows, steps in self.passes(state, horizon, params):
+            for rows, steps in passes:
                 question = later[rows], steps, take(params, rows)
                 later[rows], expected = self.leap(*question, doubt, further, self.guide(*question))
                 total[rows] += expected

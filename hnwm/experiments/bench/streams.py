@@ -7,6 +7,7 @@ __all__ = ['race_stream']
 
 # %% ../../../nbs/10_speed/10_gate_timing.ipynb #c2
 import time
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -47,7 +48,8 @@ def race_stream(
         rows = rows.repeat(_QUESTIONS_EACH)
         cases = Cases(state, horizon, stream.columns(rows, starts.ravel(), horizon), truth, rows)
         for key, gate in gates.items():
-            results = clocked(key, gate.run, cases)
+            with warnings.catch_warnings(action="ignore"):  # an alarm shows as a lower share kept
+                results = clocked(key, gate.run, cases)
             kept[key] += sum((~result.deferred).sum() for result in results)
             later = np.concatenate([result.state for result in results])
             over[key] += (rmse(later, truth, spec) > tolerance).sum()
