@@ -159,3 +159,11 @@ def test_the_command_line_files_and_learning_keep_the_rule(tmp_path, monkeypatch
     result = learned.run(cases.state, 16, cases.params)
     close = np.isclose(result.state, cases.truth, rtol=0.5, atol=[0.01, 0, 0.02, *[0] * 6]).all(axis=1)
     assert learned.rule == rule and result.deferred.mean() < 0.6 and close[~result.deferred].mean() >= 0.95
+
+
+def test_a_parameter_that_spans_decades_is_not_covered_decades_below_its_range():
+    rng = np.random.default_rng(0)
+    state, rate = rng.uniform(0.5, 1, (300, 3)), 10 ** rng.uniform(-4, -1, 300)
+    gate = hnwm.Gate(Steps(16), Decay()).calibrate(state, rtol=0.1, horizons=[8], params={"rate": rate})
+    reasons = gate.run(state[:3], 8, {"rate": [2e-4, 1e-5, 0]}).reason
+    assert [reason == "params" for reason in reasons] == [False, True, True]

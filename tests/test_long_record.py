@@ -30,7 +30,7 @@ class Turning:
 
 def calibrated(states, share_over, **settings):
     """A gate whose tolerance the model really exceeds on this share of the frames."""
-    tolerance = {"c2": 1e-3 * np.exp(norm.isf(share_over))}
+    tolerance = {"c0": 1e-3, "c2": 1e-3 * np.exp(norm.isf(share_over))}
     with warnings.catch_warnings(action="ignore"):  # many of these gates should accept nothing
         gate = hnwm.Gate(Turning(), check_ranges=False)
         return gate.calibrate(hnwm.Trajectories(states), tolerance=tolerance, horizons=[2], progress=False, **settings)

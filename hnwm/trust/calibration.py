@@ -39,13 +39,15 @@ def require_cases(rule: Rule, count: int) -> None:
         )
 
 
-def _require_skill(rows: Array) -> None:
-    rows = rows[np.isfinite(rows["rmse"]) & np.isin(rows["kind"], [MIDDLE, OWN])]
-    error, no_change = (rows["rmse"].mean(), rows["no_change"].mean()) if len(rows) else (inf, 0)
+def _require_skill(rule: Rule, rows: Array) -> None:
+    rows = rows[np.isfinite(rows["error"]) & np.isin(rows["kind"], [MIDDLE, OWN])]
+    finite = rows["no_change"][np.isfinite(rows["no_change"])]
+    most = np.quantile(finite, 0.95) if rule.rtol and len(finite) else inf  # relative errors are wild near zero
+    error, no_change = (rows[name].clip(max=most).mean() if len(rows) else inf for name in ("error", "no_change"))
     if error >= 0.95 * no_change:
         raise ValueError(
-            f"the model is no better than predicting no change (RMSE {error:.3g} against {no_change:.3g}), so its "
-            "score means nothing; train it for longer, and against true trajectories"
+            f"the model is no better than predicting no change ({rule.error_name} {error:.3g} against "
+            f"{no_change:.3g}), so its score means nothing; train it for longer, and against true trajectories"
         )
 
 # %% ../../nbs/07_gate/07_calibration.ipynb #c7
@@ -57,8 +59,11 @@ def _covered_params(survey: Survey, trajectories: int) -> dict[str, tuple[float,
     covered = {}
     for name, (low, high) in survey.params.items():
         if name not in trained:
-            margin = max(_LEAST_MARGIN, _SPARE_GAPS / trajectories) * (high - low) + 1e-6 * max(abs(low), abs(high))
-            covered[name] = low - margin, high + margin
+            share, rounding = max(_LEAST_MARGIN, _SPARE_GAPS / trajectories), 1e-6 * max(abs(low), abs(high))
+            lowest = low - share * (high - low) - rounding
+            if low > 0:
+                lowest = max(lowest, low * (low / high) ** share * (1 - 1e-6))
+            covered[name] = lowest, high + share * (high - low) + rounding
     return covered
 
 # %% ../../nbs/07_gate/07_calibration.ipynb #c9
@@ -176,7 +181,7 @@ class Calibration:
         at = {horizon: np.flatnonzero(rows["horizon"] == horizon) for horizon in np.unique(rows["horizon"]).tolist()}
         for here in at.values():
             require_cases(rule, np.bincount(rows["kind"][here]).max())
-        _require_skill(rows)
+        _require_skill(rule, rows)
 
         recogniser, limits, stage = _recognise(survey, rows, at)
         trajectories = len(np.unique(rows["trajectory"]))

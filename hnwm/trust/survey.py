@@ -36,9 +36,8 @@ ROW = np.dtype([
     ("reading", float),  # what the threshold is compared with; infinite if the case is deferred anyway
     ("estimate", float),  # the error that the probe expects, as the rule measures it
     ("error", float),  # the true error
-    ("rmse_estimate", float),  # the same two as a plain RMSE
-    ("rmse", float),
-    ("no_change", float),  # the RMSE of predicting no change
+    ("no_change", float),  # the error of predicting no change
+    ("rmse_estimate", float),  # the probe's own estimate, whatever the rule
 ])  # fmt: skip
 
 # %% ../../nbs/07_gate/05_survey.ipynb #c7
@@ -100,7 +99,9 @@ class Survey:
             raise ValueError(f"the true answers must be finite and of shape {state.shape}, got {np.shape(cases.truth)}")
         if self.rule.limit:
             prints = self._own_prints.setdefault(cases.horizon, [])
-            prints.append(fingerprints(state, params)[self._rmse(state, cases.truth) > 0])  # runs may settle alike
+            prints.append(
+                fingerprints(state, params)[rmse(state, cases.truth, self.yardstick.spec) > 0]
+            )  # runs may settle alike
             refuse_copies(np.concatenate(prints), numbers_in(state, params))
         self._keep_reference(cases)
         self._ask(cases, OWN, np.nan)
@@ -147,9 +148,6 @@ class Survey:
 
     def _finite(self, state: Array) -> Array:
         return finite(state, self.yardstick.spec)
-
-    def _rmse(self, prediction: Array, truth: Array) -> Array:
-        return rmse(prediction, truth, self.yardstick.spec)
 
     def _keep_reference(self, cases: Cases) -> None:
         if self.reference is None:
@@ -236,8 +234,7 @@ class Survey:
         rows["reading"] = np.where(
             possible & (reason == 0), rows["estimate"] if self.rule.limit else trust.score, np.inf
         )
-        rows["rmse_estimate"], rows["no_change"] = trust.estimate, self._rmse(state, cases.truth)
-        rows["rmse"] = self._rmse(trust.prediction, cases.truth) if self.rule.by_channel else rows["error"]
+        rows["rmse_estimate"], rows["no_change"] = trust.estimate, self.yardstick(state, cases.truth)
         self.rows.append(rows)
         self.measures.append(measures)
         for name, column in settings(params, with_actions=bool(self.rule.limit)).items():

@@ -73,7 +73,7 @@ class Rule:
         "What a case's error is called."
         if self.tolerance is None and self.rtol is not None:
             return "relative error"
-        return "error over tolerance" if self.by_channel else "RMSE"
+        return "error in tolerances" if self.by_channel else "RMSE"
 
     def needs(self, share: float = 1.0) -> int:
         "The fewest independent cases, all within tolerance, that can support the promise on this share of its doubt."
