@@ -59,3 +59,14 @@ def test_a_gate_with_tiers_round_trips_through_a_file(tmp_path):
     first, second = (one.run(cases.state, 8, cases.params) for one in (gate, again))
     assert set(first.tier) == {-1, 0, 1} and np.array_equal(first.tier, second.tier)
     assert np.array_equal(first.state, second.state) and repr(again) == repr(gate)
+
+
+def test_tiers_share_one_balance_so_they_are_checked_no_more_than_one_model():
+    val, state = hnwm.simulate(Drift(), 600, "val"), np.random.default_rng(0).random((10_000, 2)) * [1000, 0.38]
+    state[::2, 1] = 0.5 + state[::2, 1] / 2
+    checks = []
+    for models in ([Rough(1 / 0.4), Rough(1 / 0.8)], Rough(1 / 0.8)):
+        result = hnwm.Gate(models, Drift()).calibrate(val, tolerance=0.5**0.5, horizons=[4]).run(state, 4)
+        assert set(result.reason) == {"", "audit"}
+        checks.append((result.reason == "audit").sum())
+    assert checks[0] < 1.25 * checks[1]

@@ -116,7 +116,7 @@ class Audit:
     watches: dict[int, Findings] = field(default_factory=dict)  # for each horizon that has been asked
 
     def __post_init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def at(self, horizon: int) -> Findings:
         "What has been found at this horizon."
@@ -124,12 +124,13 @@ class Audit:
 
     def review(
         self, horizon: int, prints: Array, stage: Array, solve: Callable[[Array], tuple[Array, Array]], risk: float,
-        seed: int = 0,
+        seed: int = 0, payer: "Audit | None" = None,
     ) -> tuple[Array, Array]:  # fmt: skip
         """What is done with each case that calibration would accept, and which stages raised an alarm.
 
         `prints` are the cases' fingerprints. `solve(rows)` solves some, and returns the outcome of each check and the
-        model's error over its bound."""
+        model's error over its bound. `payer` is another audit, whose balance this one shares."""
+        payer = payer or self
         count, weights = len(prints), _weights(risk)
         with self._lock:
             watch = self.at(horizon)
@@ -137,19 +138,19 @@ class Audit:
         dice = uniform_from(prints ^ np.uint64(seed), np.arange(first, first + count))
         solved, outcomes, ratios = np.zeros(count, bool), np.zeros(count, np.int8), np.zeros(count)  # all PASSED
         while True:
-            with self._lock:
+            with self._lock, payer._lock:
                 evidence, closed = np.array(watch.evidence), np.array(watch.closed)
                 alarmed, actions = np.zeros(_WATCHED, bool), np.empty(count, np.int8)
-                account = self.balance, self.follow_ups, evidence, closed, alarmed
+                account = payer.balance, payer.follow_ups, evidence, closed, alarmed
                 balance, follow_ups = _walk(*account, dice, stage, outcomes, risk, weights, actions)
                 if not np.count_nonzero(actions) + np.count_nonzero(solved):  # the usual fate of a small batch
-                    self.balance = balance
+                    payer.balance = balance
                     return actions, alarmed
                 actions[(actions == ANSWER) & solved] = CHECK
                 actions[(actions == ANSWER) & alarmed[stage]] = CLOSED
                 needed = np.flatnonzero((actions != ANSWER) & ~solved)
                 if not len(needed):
-                    self.balance, self.follow_ups = balance, follow_ups
+                    payer.balance, payer.follow_ups = balance, follow_ups
                     if alarmed[REOPENED]:
                         watch.reopening.close(risk)
                         evidence[REOPENED], closed[REOPENED] = 0, False

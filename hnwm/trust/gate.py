@@ -239,9 +239,7 @@ class Gate:
         tiers, horizon = self.tiers(), as_horizon(horizon)
         start, columns = tiers[0].examiner.check(state, horizon, params)
         tiers[0].calibration.require_shape(start)
-        return answer(
-            tiers, start, horizon, columns, Policy(self.audit, self.reopen, self.seed, len(tiers)), keep_start
-        )
+        return answer(start, horizon, columns, Policy(self.audit, self.reopen, self.seed, tiers), keep_start)
 
     def error(self, prediction: ArrayLike, truth: ArrayLike) -> Array:
         "The error of each case of a batch `prediction` against `truth`, as the promise and `Result.bound` measure it."

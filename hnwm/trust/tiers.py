@@ -114,12 +114,12 @@ _NEARLY_ALL = 0.9  # with this share familiar, asking the model about the rest c
 
 @dataclass(frozen=True)
 class Policy:
-    "How a gate checks itself."
+    "A gate's tiers, and how it checks them."
 
     audit: bool = False
     reopen: bool = False
     seed: int = 0
-    tiers: int = 1
+    tiers: Sequence[Tier] = ()  # all of them; the first holds the balance
 
 
 class Hearing:
@@ -197,7 +197,8 @@ class Hearing:
         if self.tier.has_truth:
             order = self.prints[some].argsort(kind="stable")
             rows, stage, prints = rows[order], stage[order], self.prints[some[order]]
-            actions, alarmed = audit.review(self.horizon, prints, stage, solve, self.rule.risk, self.policy.seed)
+            seed, payer = self.policy.seed, self.policy.tiers[0].audit
+            actions, alarmed = audit.review(self.horizon, prints, stage, solve, self.rule.risk, seed, payer)
             if np.count_nonzero(actions):
                 answers.reason[rows[actions != ANSWER]] = Reason.ALARM
                 answers.reason[rows[actions == CHECK]] = Reason.AUDIT
@@ -222,7 +223,9 @@ class Hearing:
             self.ask(tried)
             error = self.answers.check(self.rows[tried], self.calibration.yardstick)
             labels = np.column_stack([np.where(np.isnan(error), inf, self.readings[1, tried]), error, places[tried]])
-            if audit.try_on(self.horizon, labels, max(len(given), 1), self.rule, calibrated, 1 / self.policy.tiers):
+            if audit.try_on(
+                self.horizon, labels, max(len(given), 1), self.rule, calibrated, 1 / len(self.policy.tiers)
+            ):
                 waiting = self.accept_in_regions(waiting, places)
 
     def accept_in_regions(self, some: Array, places: Array) -> Array:
@@ -239,11 +242,9 @@ class Hearing:
         return some[(self.answers.reason[rows] != 0) & ~self.answers.solved[rows]]
 
 
-def answer(
-    tiers: Sequence[Tier], state: Array, horizon: int, params: Columns, policy: Policy, keep_start: bool = True
-) -> Result:
+def answer(state: Array, horizon: int, params: Columns, policy: Policy, keep_start: bool = True) -> Result:
     "Pass a checked question down through the tiers, and then to the solver."
-    examiner = tiers[0].examiner
+    tiers, examiner = policy.tiers, policy.tiers[0].examiner
     answers, alone = Answers(examiner, state, horizon, params), examiner.solver is None
     rows = answers.all
     for index, tier in enumerate(tiers):
