@@ -176,6 +176,7 @@ def test_land_is_found_in_arrays_and_survives_a_file(tmp_path):
     states = np.asarray(data.states)
     for found in (
         data,
+        hnwm.read(tmp_path / "bay.h5"),
         *map(hnwm.Trajectories, (states, list(states), np.ma.masked_invalid(states))),
     ):
         assert (np.asarray(found.spec.missing) == LAND).all()
@@ -245,3 +246,12 @@ def test_a_coarse_guide_works_beside_land(land, cases, tmp_path):
     trust = hnwm.probe(hnwm.load(tmp_path / "guided.safetensors", guide=coarse), cases.state, 6)
     assert_rules_kept(cases.state, trust.prediction)
     assert np.isfinite(trust.score).all()
+
+
+def test_a_gate_keeps_its_promise_beside_land(model):
+    gate = hnwm.Gate(model, bay()).calibrate(hnwm.simulate(bay(), 150, "val").cases(4), tolerance=0.06)
+    cases = hnwm.simulate(bay(), 200, "test").cases(4)
+    result = gate.run(cases.state, 4)
+    assert_rules_kept(cases.state, result.state)
+    error = np.sqrt(np.square(result.state - cases.truth)[:, 0, ~LAND].mean(axis=1))[~result.deferred]
+    assert len(error) > 100 and (error > 0.06).mean() <= 0.05
