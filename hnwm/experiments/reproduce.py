@@ -82,6 +82,7 @@ JOBS = [
     Job("gated", "gated", "timing", "euler", (("tolerance", "0.05"),)),
     *(Job("uncertainty", "uncertainty_study", "timing", system) for system in ("oregonator", "euler")),
     *(Job("inverse", "inverse_study", "timing", system) for system in ("oregonator", "harbour")),
+    Job("robertson", "robertson", "timing", "robertson"),
     Job("burgers", "burgers", "outside data", "burgers"),
 ]  # fmt: skip
 
