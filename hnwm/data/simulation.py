@@ -12,7 +12,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -400,7 +400,8 @@ def simulate(
     spec = system.spec
     if split == "train" and spec.shape:
         timing = partial(_step_seconds, system, seed, frames)
-        spec = replace(spec, step_seconds=timing() if executor is None else submit(executor, timing).result())
+        with suppress(Exception):  # if the executor loses this job, the runs will say why
+            spec = replace(spec, step_seconds=timing() if executor is None else submit(executor, timing).result())
     request = Request(spec, shape, np.dtype(system.dtype), split, seed, forcing if system.controls else None)
     jobs = _Jobs(system, request, executor, progress, solved=frames, kept=frames)
     data = _in_memory(jobs) if path is None else _in_file(jobs, Path(path).expanduser(), overwrite)
