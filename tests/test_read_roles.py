@@ -268,3 +268,23 @@ def test_a_folder_of_our_own_files(memory):
     assert np.array_equal(data.actions[:2, :3], made[0].actions) and data.spec == made[0].spec
     with pytest.raises(ValueError, match="leave out time="):
         hnwm.read("0.h5", time="t")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"time": 9}, "has no 9"),
+        ({"axes": "channel time"}, "come last"),
+        ({"dt": 1, "trajectory": "end"}, "whole runs"),
+    ],
+)
+def test_no_argument_is_ignored_or_bent(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        text("a,end\n1.5,0\n2.1,1\n3,0\n4.7,0\n1,1\n", **options)
+
+
+def test_names_that_only_look_special():
+    data = text("t,lifetime,done\n0,1.5,0.2\n1,2.5,1\n2,4,0\n")
+    assert data.states.tolist() == [[[1.5, 0.2], [2.5, 1], [4, 0]]]
+    np.savez("a.npz", u=U[0], t=np.arange(6).astype("datetime64[D]"))
+    assert hnwm.read("a.npz", "u", "time x").dt == 86400

@@ -114,7 +114,7 @@ def _ask(file: str, contents: Contents, request: Request, problem: str, key: str
 def bare_pieces(file: str, contents: Contents, request: Request) -> list[Piece]:
     "The trajectories among arrays whose axes have no names."
     odd = {
-        name: item for name, item in contents.items() if not isinstance(item, str) and item.dtype.kind not in "fiubc"
+        name: item for name, item in contents.items() if not isinstance(item, str) and item.dtype.kind not in "fiubcmM"
     }
     contents = contents | {name: f"not numbers but {item.dtype}" for name, item in odd.items()}
     keys, roles = request.names("key"), {}

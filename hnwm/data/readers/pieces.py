@@ -277,7 +277,8 @@ class Piece:
             if codes.min() < 0:
                 raise ValueError(f"{self.place(0, codes.argmin())} is empty in {label!r}; give every frame its run")
             lengths, self.order = np.bincount(codes), codes.argsort(kind="stable")
-            scattered = self.times is None and np.ptp(lengths) > 1 and np.diff(codes).min() < 0
+            in_turn = np.array_equal(codes, np.arange(len(codes)) % len(lengths))
+            scattered = self.times is None and not in_turn and np.diff(codes).min() < 0
             if scattered or len(codes) != self.rows * self.frames:
                 raise ValueError(
                     f"{label!r} in {self.name} must label whole runs, or be True on the last frame of each"

@@ -33,6 +33,7 @@ _COMMENT = re.compile(r"\s*(%|#(?![A-Z/0]+[!?]|N/A|#{2,}[,;\t]))")  # not a spre
 _VECTOR = re.compile(r"\(([-+.\deE]+(?: [-+.\deE]+)+)\)")  # OpenFOAM's (u v w)
 _MEMORY_PER_BYTE = 12  # the text, its lines and the parsed table are all held at once
 _TIMES = ("time", "times", "t", "timestamp", "datetime", "date", "seconds", "x_value")
+_TIME_WORD = re.compile(r"(?<![a-z])time|Time|(?<![A-Z])TIME")  # in sim_time, but not in lifetime
 _COUNTERS = ("step", "frame", "index", "iteration", "timestep", "")
 _RUNS = ("trajectory", "traj", "run", "episode", "simulation", "sim", "member", "case", "id")
 
@@ -94,7 +95,7 @@ def _find_table(file: str, lines: list[str], request: Request) -> tuple[str, lis
         if at == 0 and width > 2 and filled == [str(index) for index in range(len(filled))]:
             header = at  # the numbers that pandas writes for columns without names
             request.note("header", f"the first row of {file} counts the columns, so it is taken for a header")
-        elif timed(cells) and (len(cells) > 1 or comment or width == 1):
+        elif timed(cells) and (len(cells) > 1 or comment or width == 1) and (header < 0 or numeric(cells) < numbers):
             header, start = header if under and timed(rows[header]) else at, None
         elif comment or not numeric(cells):
             free = not comment or (len(cells) == width and not (header >= 0 and timed(rows[header])))
@@ -238,7 +239,7 @@ def _columns(file: str, table: pd.DataFrame, cells: list[str], request: Request)
         return (values if run is None else values.groupby(table[run])).diff()
 
     def is_clock(name: str) -> bool:
-        return table[name].dtype.kind in "mM" or ("time" in name.lower() and steps(name).min() > 0)
+        return table[name].dtype.kind in "mM" or (bool(_TIME_WORD.search(name)) and steps(name).min() > 0)
 
     def is_channel(name: str) -> bool:
         if table[name].dtype != bool and not any(_LEADING.match(str(cell)) for cell in table[name]):
@@ -248,7 +249,8 @@ def _columns(file: str, table: pd.DataFrame, cells: list[str], request: Request)
 
     clock = next(iter(request.names("time")), None) or _special(file, free, _TIMES, "time")
     clock = clock or next(filter(is_clock, free), None) or _special(file, free, _COUNTERS[:2], "time")
-    flags = ENDS if run in (None, *ENDS) and request.trajectory is not False else ()
+    usable = run in (None, *ENDS) and request.trajectory is not False
+    flags = [name for name in ENDS if usable and name in table and table[name].isin([0, 1]).all()]
     free = [name for name in free if name not in (clock, run, *flags, *request.others)]
     if not (chosen := keys or list(filter(is_channel, free))):
         raise ValueError(f"{file} has no columns of numbers besides the time; it has {listed(names)}")
@@ -288,7 +290,12 @@ def table_piece(file: str, table: pd.DataFrame, request: Request, cells: dict[st
     "The trajectories in a table. `cells` names columns of positions. If the columns are numbered, so are the channels."
     roles, numbered = as_axes(request.axes or "time channel"), table.columns.dtype.kind == "i"
     names, decimal = list(map(str, table)), table.attrs.get("decimal", ".")
-    if str(request.time).isdigit() and request.time not in names and (at := int(request.time)) < len(names):
+    if "channel" in roles[:-1] or (roles[0] in SPACE and roles[-1] == "time"):
+        raise ValueError(
+            f"the columns of {file} are channels or cells, so they come last in axes=, got {request.axes!r}"
+        )
+    if re.fullmatch(r"-?\d+", str(request.time)) and request.time not in names:
+        require_names([at := int(request.time)], range(len(names)), file)
         names[at] = names[at] or f"column {at}"
         request = replace(request, time=names[at])
     table = table.set_axis(names, axis=1).rename_axis(table.index.name or "row")
