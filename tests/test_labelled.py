@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 
 import hnwm
+from hnwm.rl.rollouts import Polynomial, rollout
 
 RNG = np.random.default_rng(0)
 DIMS = ("member", "time", "lat", "lon")
@@ -114,3 +115,9 @@ start, _ = hnwm.Balls().draw(numpy.random.default_rng(0))
 hnwm.load("balls").to("cpu").advance(hnwm.Trajectories(start[None, None]).states[0], 4)
 sys.exit("xarray" in sys.modules)"""
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_world_model_rolls_out_unequal_runs():
+    runs = [start * 0.9 ** np.arange(length)[:, None] for start, length in [([1.0, 2], 5), ([3.0, -1], 3)]]
+    path = rollout(Polynomial(hnwm.Trajectories(runs), 1), hnwm.Trajectories(runs))
+    assert np.allclose(path[0], runs[0][1:]) and np.allclose(path[1, :2], runs[1][1:]) and np.isnan(path[1, 2:]).all()

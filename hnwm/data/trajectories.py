@@ -48,7 +48,17 @@ _STACKED_AT_ONCE = 2e8  # bytes; a larger history is stacked as it is read
 
 
 class Trajectories:
-    "States `(trajectory, time, channel, *space)`, `dt` apart. `details` are further fields of `Spec`."
+    """Runs of states, with their parameters and a description.
+
+    states: an array `(trajectory, time, channel, *space)`, a list of runs of unequal length, or an xarray Dataset, a
+        DataArray or a DataFrame. Those three are understood as `read` understands a file, and take its arguments.
+    dt: the time between frames. By default it comes from labelled data's times, or else is 1.
+    params: for each name a number or a value for each trajectory. For labelled data, also the name of a variable.
+    actions: an array `(trajectory, time - 1, control)`, a list of one for each run, or names in labelled data.
+    terminated: for each trajectory, whether its last frame ended the task.
+    dates: the date of each frame, as `(time,)` or `(trajectory, time)`.
+    labels, spec: the coordinates and the description of other trajectories, to inherit.
+    details: further fields of `Spec`, such as `channels`, `periodic`, `log`, `conserved` and `static`."""
 
     failures: Sequence[Failure] = ()  # the runs that `simulate` left out
 

@@ -79,21 +79,27 @@ class Leaping(WorldModel):
 
 # %% ../../nbs/09_world_models/02_rollouts.ipynb #c9
 def arrays(data: Trajectories) -> tuple[Array, Array]:
-    "The states and actions of trajectories of one length, with an empty last axis where there are no controls."
-    states = np.asarray(data.states)
+    "The states and actions, with an empty last axis where there are no controls. A short run repeats its last frame."
+    states = data.states
+    if not isinstance(states, np.ndarray):
+        states = data.read(np.arange(len(data))[:, None], np.arange(states.shape[1]).clip(0, data.lengths[:, None] - 1))
     if data.actions is None:
         return states, np.empty((len(data), states.shape[1] - 1, 0))
     return states, data.actions
 
 
 def rollout(model: WorldModel, data: Trajectories, start: int = 0, warm: int = 0, every: int = 1) -> Array:
-    "Predictions of frames `start + every`, `start + 2 * every` and so on, with `warm` earlier frames remembered."
+    """Predictions of frames `start + every`, `start + 2 * every` and so on, with `warm` earlier frames remembered.
+
+    They are NaN past the end of a shorter run."""
     if not 0 <= warm <= start:
         raise ValueError(f"there are {start} frames before the start to warm up on, got warm={warm}")
     states, actions = arrays(data)
     memory = model.recall(states[:, start - warm : start], actions[:, start - warm : start])
     with np.errstate(over="ignore", invalid="ignore"):
-        return model.roll(states[:, start], actions[:, start:], memory, every)
+        path = model.roll(states[:, start], actions[:, start:], memory, every)
+    path[start + every * np.arange(1, path.shape[1] + 1) >= data.lengths[:, None]] = np.nan
+    return path
 
 
 def steps_within(error: Array, limit: float) -> Array:

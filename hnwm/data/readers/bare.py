@@ -130,7 +130,6 @@ def bare_pieces(file: str, contents: Contents, request: Request) -> list[Piece]:
         if len(keys) != 1:
             raise _ask(file, contents, request, "does not say which array holds the states")
     matches = {key: _matches(key, contents) for key in keys + request.others}
-
     for key, names in matches.items():
         if not names and key not in keys:
             require_names([key], _families(contents), file)

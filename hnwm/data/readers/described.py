@@ -103,7 +103,6 @@ def _pdebench(name: str, file: h5py.File, request: Request) -> list[Piece]:
         times = file[clock][()]
         frames = file[main].shape[roles.index("time") - len(roles)]
         coords["time"] = times[..., : frames if times.shape[-1] == frames + 1 else None], list(ROLES[:2][-times.ndim :])
-
     unknown = [key for key in keys if key not in (*layout, clock) and not key.endswith("-coordinate")]
     request.left_out(name, unknown, "PDEBench has no such field; read it as plain HDF5 with key= and axes=")
     return [piece_of(name, arrays | _constants(file.attrs), coords, request, {})]
@@ -143,7 +142,6 @@ def hdf5_pieces(path: Path, request: Request) -> list[Piece]:
     with intact(path, "an HDF5 file in a known layout", OSError, KeyError), h5py.File(path) as file:
         well = "dimensions" in file and "t0_fields" in file
         netcdf = "_NCProperties" in file.attrs or (path.suffix in (".nc", ".nc4") and not well)
-
         if request.axes is None and well:
             return [_well(path.name, file, request)]
         if request.axes is None and not netcdf and (pieces := _pdebench(path.name, file, request)):

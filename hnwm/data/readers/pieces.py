@@ -81,7 +81,6 @@ class Request:
             require(name, isinstance(value, Real) and np.isfinite(value), "a finite number")
         require("time", type(self.time) is int or self.time is False or self.names("time"), "a name, a number or False")
         require("trajectory", isinstance(self.trajectory, bool | str), "a name, True or False")
-
         for name, value in {"key": self.key, "actions": self.actions}.items():
             require(name, np.asarray(value).dtype.kind == "U", "a name or a list of names")
         require("missing", np.asarray(self.missing).dtype.kind in "fiu", "a number or a list of numbers")
@@ -159,7 +158,6 @@ def _invalid(values: Array, variable: xr.Variable, marks: Any) -> Any:
     if {"scale_factor", "add_offset"} & set(encoding) and stored.kind in "iu":
         packed = np.rint((values - encoding.get("add_offset", 0)) / encoding.get("scale_factor", 1))
     bad: Any = False
-
     for mark in [] if marks is None else np.ravel(marks).tolist():
         bad |= values.astype(np.promote_types(values.dtype, "f4"), copy=False) == mark
     if "source" in encoding and "_FillValue" not in encoding and stored.str[1:] in _DEFAULT_FILLS:  # from NetCDF

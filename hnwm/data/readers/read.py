@@ -139,6 +139,5 @@ def read(
     options = (time, trajectory, actions, missing, fill, complex_parts, endpoint, decimal, encoding)
     request = Request(names if paths is path else names[0], key, axes, dt, periodic, params, *options)
     data = _trajectories(request, memory, details)
-
     request.warn()
     return data

@@ -229,9 +229,7 @@ def _columns(file: str, table: pd.DataFrame, cells: list[str], request: Request)
     require_names(keys + request.others + cells, names, file)
     free = [name for name in names if name not in keys + cells + request.names("actions")]
     run = (
-        _special(file, free, _RUNS, "trajectory")
-        if request.trajectory is None
-        else [*request.names("trajectory"), None][0]
+        _special(file, free, _RUNS, "trajectory") if request.trajectory in (None, True) else request.trajectory or None
     )
 
     def steps(name: str) -> pd.Series:
