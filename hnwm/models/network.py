@@ -8,7 +8,7 @@ __all__ = ['PAPER_GRID', 'PAPER_VECTOR', 'Activation', 'Backbone', 'Architecture
 
 # %% ../../nbs/05_surrogates/01_network.ipynb #c2
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod, sqrt
 from typing import TypeAlias
 
@@ -18,8 +18,9 @@ from torch import Tensor, nn
 
 from ..core.spec import Spec
 from .grids import convolve, fold, to_cells, to_patches, unfold
+from .quiet import quiet_channels, ramp, straighten
 from .rules import hold
-from .scaling import HORIZON_ENTRIES, Normaliser
+from .scaling import HORIZON_ENTRIES, Normaliser, per_cell
 
 # %% ../../nbs/05_surrogates/01_network.ipynb #c7
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Architecture:
     magnify: bool = False  # also show each channel through a lens that enlarges values near zero
     plan: int = 0  # how many steps of actions it reads; `fit` sets it
     blind: bool = False  # hide the physical parameters, as the paper does
+    ramp: bool = field(default=False, repr=False)  # bend channels softly towards a limit of zero; `quiet` sets it
 
     def __post_init__(self) -> None:
         if not len(self.widths) == len(self.down) == len(self.up) + 1 or self.second not in (1, 3):
@@ -241,6 +243,7 @@ class Network(nn.Module):
         self.conditions = HORIZON_ENTRIES + params + architecture.plan * len(spec.controls)
 
         self.scaling = Normaliser(channels, architecture.squash, architecture.magnify, bool(spec.log))
+
         self.backbone: nn.Module
         if backbone is None:
             self.backbone = UNet(inputs, architecture, spec.periodic)
@@ -254,6 +257,11 @@ class Network(nn.Module):
         for part in self.modules():
             if isinstance(part, Film):
                 nn.init.normal_(part.weight, std=_FILM_GAIN / sqrt(embed))
+
+    @property
+    def ramped(self) -> list[bool]:
+        "For each channel, whether it leaves through a ramp."
+        return quiet_channels(self.spec) if self.architecture.ramp else [False] * len(self.spec.channels)
 
     @property
     def custom_backbone(self) -> str | None:
@@ -276,11 +284,19 @@ class Network(nn.Module):
         change, forget, log_error = self.heads(features, embedding, space)
         if self.spec.static:  # such a channel has no output, so it borrows one that `hold` then discards
             change = change[:, self._output_of]
+        sides = [self._where_ramped(straighten, side, units) for side in sides]
         if guess is None:
             later = self.scaling.later(sides[0], units, condition[:, :1], change, forget)
         else:
             later = self.scaling.corrected(sides[1], sides[0], units, condition[:, :1], change, forget)
-        return hold(self.spec, state, self.scaling.expand(later.to(state.dtype))), log_error
+        later = self._where_ramped(ramp, later.to(state.dtype), units)
+        return hold(self.spec, state, self.scaling.expand(later)), log_error
+
+    def _where_ramped(self, bend: Callable[[Tensor, Tensor], Tensor], values: Tensor, units: Tensor) -> Tensor:
+        if not any(self.ramped):
+            return values
+        bent = bend(values, self.scaling.ramp_width(units, values))
+        return bent if all(self.ramped) else bent.where(per_cell(values.new_tensor([self.ramped]), values) > 0, values)
 
     def _shown(self, sides: list[Tensor], units: Tensor, dtype: torch.dtype) -> tuple[Tensor, list[Tensor]]:
         "What the backbone sees of a state and any guess, and those two compressed, with zeros in the missing cells."

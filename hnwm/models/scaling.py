@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from ..core import ACTIONS, Array
 from ..core.spec import Spec
+from .quiet import RAMP_WIDTH
 
 # %% ../../nbs/05_surrogates/02_scaling.ipynb #c5
 LARGEST = 1e4  # inputs are cut off this many spreads from the centre, so that nothing can overflow
@@ -96,6 +97,10 @@ class Normaliser(nn.Module):
             correction = torch.addcmul(correction, keep, state - guess)
         bound = per_cell(MOST_CORRECTION * scale, state)
         return guess + correction.clamp(-bound, bound)
+
+    def ramp_width(self, units: Tensor, state: Tensor) -> Tensor:
+        "For each case and channel, shaped to combine with `state`."
+        return per_cell(RAMP_WIDTH * self.spread * units, state)
 
     def error_unit(self, units: Tensor, amplitude: Tensor) -> Tensor:
         "The RMSE that an output of 0 from the error head stands for, `(batch, 1)`."

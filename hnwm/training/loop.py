@@ -10,7 +10,7 @@ import copy
 import os
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from math import inf
 from pathlib import Path
@@ -26,7 +26,8 @@ from ..data.trajectories import Cases
 from ..metrics import rmse
 from ..models.devices import Device, repeatable, training_device
 from ..models.surrogate import Surrogate, load_weights, pack, unpack
-from .batches import Batches, CroppedBatches, GuidedBatches
+from .batches import Batch, Batches, CroppedBatches, GuidedBatches
+from .chains import Chains
 from .loss import Loss
 from .recipe import Optimisers, Recipe
 
@@ -118,7 +119,11 @@ def _begin(model: Surrogate, batches: Batches, recipe: Recipe, checkpoint: PathL
         identity += f" {backbone}"
     if model.guide is not None:
         identity += f" {model.guide}" + f" in crops of {recipe.crop}" * bool(recipe.crop)
+    if recipe.feedback or recipe.quiet:
+        identity += f" feedback {recipe.feedback} quiet {recipe.quiet}"
     network = copy.deepcopy(model.network)
+    if recipe.quiet:
+        network.architecture = replace(network.architecture, ramp=True)
     if not (checkpoint and Path(checkpoint).exists()):
         return _Run(replace(model, network=network, history=[]), recipe, identity, device)
     arrays, record = restore(checkpoint, "checkpoint")
@@ -149,12 +154,14 @@ def optimise(
     rank, world, device = place(device, batches.size)
     run = _begin(model, batches, recipe, checkpoint, device)
     model = run.model
-    draw = batches if model.guide is None else GuidedBatches(batches, model.guide)
+    draw: Callable[[int], Batch] = batches if model.guide is None else GuidedBatches(batches, model.guide)
     if recipe.crop:
         if model.guide is None:
             raise ValueError("only a guide's correction is local enough to learn from crops; pass guide= or omit crop")
         draw = CroppedBatches(batches, model.guide, recipe.crop)
-    loss = Loss(model, recipe.physical, recipe.consistency, recipe.bfloat16)
+    if recipe.feedback:  # the copy shares the weights, and runs in torch since they change at every step
+        draw = Chains(draw, batches, replace(model, device=device), recipe.feedback)
+    loss = Loss(model, recipe.physical, recipe.consistency, recipe.bfloat16, recipe.quiet)
     shared_loss = torch.nn.parallel.DistributedDataParallel(loss) if world > 1 else loss
     began = max(began, time.perf_counter() - recipe.seconds / 2) - run.seconds  # set-up takes half the budget at most
     saved_at, used = run.seconds, recipe.used(run.step, run.seconds)

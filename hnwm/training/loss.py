@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ..core import ACTIONS, Array, action_window
 from ..models.grids import to_patches
 from ..models.module import MOST_LOG_ERROR
+from ..models.quiet import error_in_logs
 from ..models.scaling import own_units, per_cell
 from ..models.surrogate import Surrogate
 from .batches import Batch
@@ -42,8 +43,16 @@ class Loss(nn.Module):
 
     weight: Tensor
 
-    def __init__(self, model: Surrogate, physical: bool, consistency: float, bfloat16: bool = False) -> None:
+    def __init__(
+        self, model: Surrogate, physical: bool, consistency: float, bfloat16: bool = False, quiet: float = 0.0
+    ) -> None:
         super().__init__()
+        if quiet and not any(model.network.ramped):
+            raise ValueError(
+                "quiet is for channels that cannot be negative, and none says so; "
+                f"give the system or the data limits, such as limits={{{model.spec.channels[0]!r}: (0, np.inf)}}"
+            )
+        self.quiet = quiet
         self.model, self.network, self.consistency = model, model.network, consistency
         self.in_16_bits = bfloat16
         spread = model.network.scaling.spread
@@ -83,7 +92,18 @@ class Loss(nn.Module):
         patches = to_patches(latest / per_cell(unit, gap), self.network.architecture.patch, self.network.periodic)
         actual = root_mean_square(patches.reshape(log_error.numel(), -1)).view_as(log_error)
         actual = actual * (latest.shape[1] / self.model.spec.counted) ** 0.5  # static and missing values do not count
-        return loss + error_head_loss(log_error.float(), actual.float()), loss.detach()
+        total = loss + error_head_loss(log_error.float(), actual.float())
+        if self.quiet:
+            total = total + self.quiet * self._error_in_logs(direct, truth, units)
+        return total, loss.detach()
+
+    def _error_in_logs(self, prediction: Tensor, truth: Tensor, units: Tensor) -> Tensor:
+        sides = [prediction, truth, self.network.scaling.ramp_width(units, truth)]
+        if self.model.spec.missing is not None:
+            sides = [side.where(~truth.isnan(), 1.0) for side in sides]
+        if not all(ramped := self.network.ramped):
+            sides = [side[:, ramped] for side in sides]
+        return error_in_logs(*sides)
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.weight.device, non_blocking=True)

@@ -46,8 +46,14 @@ class Recipe:
     crop: int | None = field(default=None, repr=False)  # train a guided model on crops of this many cells a side
     from_start: float = field(default=0.0, repr=False)  # share of cases set aside to start from frame 0
     speed_up: float | None = field(default=None, repr=False)  # of one pass over the solver, to size the network; 40
+    feedback: float = field(default=0.0, repr=False)  # for long runs: chains of two leaps added, as a share of a batch
+    quiet: float = field(default=0.0, repr=False)  # weight of the error in logs, for channels whose lower limit is 0
 
     def __post_init__(self) -> None:
+        if not (0 <= self.feedback <= 1 and 0 <= self.quiet <= 1):
+            raise ValueError(f"feedback and quiet must lie from 0 to 1, got {self.feedback} and {self.quiet}")
+        if self.feedback and self.crop:
+            raise ValueError("feedback needs whole states to predict from; leave out either feedback or crop")
         if self.minutes is not None and self.steps is not None:
             raise ValueError("give one budget, minutes or steps, not both")
         if self.minutes is not None and not 0 < self.minutes < inf:

@@ -43,6 +43,8 @@ class Plan:
     then: dict[str, Any] | None = None  # a second stage: the fields of the recipe that it changes
 
 
+_LONG_RUNS = {"quiet": 0.01, "bfloat16": True, "memory": 3e9, "reuse": 64, "validations": 4, "keep_best": False}
+
 SHIPPED = {
     "oregonator": Plan(
         Oregonator, 1600,
@@ -50,6 +52,7 @@ SHIPPED = {
             architecture=Architecture((32, 48, 64, 96), (0, 1, 2, 2), (1, 1, 2), patch=8, second=1, magnify=True),
             steps=28_000, batch=8, learning_rate=0.002, weight_decay=0.05, physical=True, memory=4e9, reach=0.5,
         ),
+        then=_LONG_RUNS | {"steps": 6500, "learning_rate": 0.0005, "feedback": 0.25},
     ),
     "euler": Plan(
         Euler, 3000,
@@ -79,6 +82,7 @@ GUIDED = {
             reach=0.0, bfloat16=True,
         ),
         guide=Oregonator(128, substeps=1), frames=Oregonator.frames + _LEAP,
+        then=_LONG_RUNS | {"steps": 6000, "learning_rate": 0.0008, "feedback": 0.5, "reuse": 32},
     ),
     "euler-guided": Plan(
         Euler, 1500,

@@ -23,6 +23,7 @@ from ...core.parallel import kernel
 from .lanes import LANES, TILE, load, put, ramp, tile
 from ..grids import convolve, fold, to_cells, to_patches
 from ..network import Block, Conv, Down, Film, Heads, Layer, Network, Stage, UNet, Up
+from ..quiet import OVERSHOOT, RAMP_WIDTH
 from ..scaling import LARGEST, LENS, MOST_CORRECTION, MOST_LOG, Normaliser
 
 # %% ../../../nbs/10_speed/05_engine.ipynb #c5
@@ -119,6 +120,31 @@ def _expand(later: Array, floors: Array, gain: float, most: float) -> None:
 
 
 @kernel
+def _straighten(value: Any, inverse_width: Any, overshoot: Any) -> Any:
+    "`straighten`, in widths."
+    lifted = max(value, np.float32(0)) * inverse_width + overshoot
+    return lifted - np.float32(0.25) / lifted
+
+
+@kernel
+def _through_ramp(
+    state: Array, guess: Array, change: Array, share: Array, later: Array, sizes: tuple, guided: bool
+) -> None:
+    "The end of `_pass` for the cells of one channel with a ramp. The sums are done in widths."
+    width, overshoot = sizes[0], sizes[1]
+    inverse, varies = np.float32(1) / width, np.float32(sizes[2] > 0)
+    scale, centre, bound = sizes[2] * inverse, sizes[3] * inverse, sizes[4] * inverse
+    for cell in range(len(later)):
+        old = _straighten(state[cell], inverse, overshoot)
+        if guided:
+            rough = _straighten(guess[cell], inverse, overshoot)
+            z = rough + min(max(change[cell] * scale + share[cell] * (old - rough), -bound), bound)
+        else:
+            z = old + change[cell] * scale - share[cell] * varies * (old - centre)
+        later[cell] = width * ((z + np.sqrt(z * z + np.float32(1))) * np.float32(0.5) - overshoot)
+
+
+@kernel
 def _pass(
     state: Array, guess: Array, condition: Array, units: Array, later: Array, log_error: Array, statistics: Array,
     settings: Array, moving: Array, inward: Array, outward: Array,
@@ -145,7 +171,12 @@ def _pass(
             unit = units[case, channel]
             centre = statistics[0, channel] * unit
             change_scale = statistics[2, channel] * unit * condition[case, 0]
-            if guided:
+            width = statistics[5, channel] * unit
+            if width > 0:
+                sizes = width, statistics[6, channel], change_scale, centre, statistics[4, channel] * unit
+                at, changes, shares = (case, channel), planes[case, output], planes[case, outputs]
+                _through_ramp(state[at], guess[at], changes, shares, later[at], sizes, guided != 0)
+            elif guided:
                 bound = statistics[4, channel] * unit
                 for cell in range(cells):
                     old, rough = state[case, channel, cell], guess[case, channel, cell]
@@ -268,7 +299,8 @@ class Engine:
         del self._steps, self._table_parts, self._weight_parts
         scaling = network.scaling
         lens, bound = LENS * scaling.spread, MOST_CORRECTION * scaling.change_scale
-        statistics = torch.stack([scaling.centre, 1 / scaling.spread, scaling.change_scale, lens, bound])
+        ramps = RAMP_WIDTH * scaling.spread * torch.tensor(network.ramped), torch.full_like(lens, OVERSHOOT)
+        statistics = torch.stack([scaling.centre, 1 / scaling.spread, scaling.change_scale, lens, bound, *ramps])
         self._statistics = {4: statistics.float().numpy(), 8: statistics.double().numpy()}  # by the bytes in a number
         self._logs = (scaling.floor.double().numpy(), float(scaling.gain)) if scaling.logs else None
         self._local = threading.local()
