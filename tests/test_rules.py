@@ -164,7 +164,7 @@ def test_a_log_scale_resolves_a_trace_that_starts_at_zero():
     declared = {"channels": ["a", "b"], "log": ["a", "b"], "conserved": [("a", "b")], "frames": 25}
     system = hnwm.from_step(None, lambda rng: np.array([rng.uniform(0.5, 1), 0]), trajectory=trajectory, **declared)
     network = Architecture((32,), (2,), head=32, blend=False)
-    model = hnwm.fit(hnwm.simulate(system, 100), steps=400, architecture=network, validations=2, from_start=0.3)
+    model = hnwm.fit(hnwm.simulate(system, 100), steps=400, architecture=network, validations=2)
     state = np.array([[0.6, 0], [0.9, 0]])
     later = model.advance(state, 20)
     np.testing.assert_allclose(later[:, 0], state[:, 0] * np.exp(-10), rtol=0.15)  # a few parts in a million of b

@@ -32,7 +32,7 @@ from ..models.ranges import Ranges
 from ..models.scaling import Normaliser, suits_log_scale
 from ..models.surrogate import Surrogate
 from .batches import Batches, GuidedBatches
-from .findings import find_unchanging, log_floors
+from .findings import find_unchanging, log_floors, share_from_start
 from .hidden import hidden_state
 from .loop import optimise
 from .recipe import Recipe
@@ -232,6 +232,9 @@ def fit(
     batches = Batches(train, horizons, size, recipe.seed, recipe.memory, recipe.reuse, from_start=recipe.from_start)
     cases = validation_cases(val, horizons)
     spec = _described(batches, cases)
+    if spec.log and "from_start" not in settings:
+        batches.from_start = share_from_start(spec, batches.pool.frames)
+        recipe = replace(recipe, from_start=batches.from_start)
     if guide is None and (advice := hidden_state(batches.pool.trajectories())):
         warnings.warn(advice, stacklevel=2)
     wrapped = None if guide is None else Guide(guide, spec)
