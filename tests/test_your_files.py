@@ -92,3 +92,10 @@ def test_spot_checks_last_between_calls():
         assert run("predict g.safetensors val.h5 --frame 2 --horizon 4 --solver balls --out o.npz --force") == 0
         seen.append(json.loads(Path("g.safetensors.checks").read_text())["checks"][0]["seen"])
     assert seen[1] == 2 * seen[0] > 0 and Path("g.safetensors").read_bytes() == before
+
+
+def test_a_checkpoint_in_the_home_folder_is_found_again():
+    data = hnwm.Trajectories(RNG.random((8, 4, 2)))
+    hnwm.fit(data, steps=2, checkpoint="~/run.checkpoint", progress=False)
+    with pytest.raises(ValueError, match="run.checkpoint"):  # it is another run's, so it is not overwritten
+        hnwm.fit(hnwm.Trajectories(RNG.random((8, 4, 3))), steps=2, checkpoint="~/run.checkpoint", progress=False)

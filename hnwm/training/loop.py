@@ -124,7 +124,7 @@ def _begin(model: Surrogate, batches: Batches, recipe: Recipe, checkpoint: PathL
     network = copy.deepcopy(model.network)
     if recipe.quiet:
         network.architecture = replace(network.architecture, ramp=True)
-    if not (checkpoint and Path(checkpoint).exists()):
+    if not (checkpoint and Path(checkpoint).expanduser().exists()):
         return _Run(replace(model, network=network, history=[]), recipe, identity, device)
     arrays, record = restore(checkpoint, "checkpoint")
     if not _same_run(record, identity, recipe, batches):
