@@ -312,7 +312,7 @@ def make_older(path, version):
     spec |= {"params": {"rate": None}, "gas": False, "scenes": False, "symmetries": []}
     spec |= {"scalings": []} if version == 2 else {}
     with h5py.File(path, "r+") as file:
-        del file["code"], file["params_crc32"], file.attrs["crc32"]
+        del file["code"], file["params_crc32"], file.attrs["crc32"], file["lengths"], file["endings"], file["messages"]
         origin = {"split": "train", "seed": 0, "shape": file["states"].shape, "sample": 1}
         file.attrs.update(hnwm_format=version, spec=json.dumps(spec), origin=json.dumps(origin))
 
@@ -338,3 +338,11 @@ def test_the_stored_file_of_format_3_opens():
     assert data.spec == expected.spec
     np.testing.assert_allclose(data.states, expected.states, atol=1e-12)
     np.testing.assert_allclose(data.params["nu"], expected.params["nu"])
+
+
+def test_a_draft_of_an_older_format_carries_on_past_a_failed_run(path):
+    last_start = np.random.default_rng([0, 0, COUNT - 1]).random()
+    edit = ("RATE * value", f"float('nan') if value == {last_start} else RATE * value")
+    make_older(interrupt(path, edit=edit), 2)
+    with pytest.warns(UserWarning, match=f"1 of {COUNT} runs failed: run {COUNT - 1} "):
+        assert len(hnwm.simulate(simulator(edit), COUNT, path=path)) == COUNT - 1
