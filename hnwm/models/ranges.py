@@ -47,7 +47,8 @@ class Ranges:
         "Which cases have a parameter more than 1% of its range outside it."
         outside = np.zeros(batch, bool)
         for name, (low, high) in self._param_limits.items():
-            outside |= (params[name] < low) | (params[name] > high)
+            beyond = (params[name] < low) | (params[name] > high)
+            outside |= beyond.any(axis=tuple(range(1, beyond.ndim)))  # actions have axes of steps and controls too
         return outside
 
     def new_states(self, summaries: Array) -> Array:

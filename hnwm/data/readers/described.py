@@ -139,7 +139,7 @@ def zarr_pieces(path: Path, request: Request) -> list[Piece]:
 # %% ../../../nbs/04_data/07_described_files.ipynb #c11
 def hdf5_pieces(path: Path, request: Request) -> list[Piece]:
     "The trajectories in an HDF5 file of any layout."
-    with intact(path, "an HDF5 file in a known layout", OSError, KeyError), h5py.File(path) as file:
+    with intact(path, "an HDF5 file in a known layout", OSError, KeyError, RuntimeError), h5py.File(path) as file:
         well = "dimensions" in file and "t0_fields" in file
         netcdf = "_NCProperties" in file.attrs or (path.suffix in (".nc", ".nc4") and not well)
         if request.axes is None and well:
