@@ -70,3 +70,11 @@ def test_tiers_share_one_balance_so_they_are_checked_no_more_than_one_model():
         assert set(result.reason) == {"", "audit"}
         checks.append((result.reason == "audit").sum())
     assert checks[0] < 1.25 * checks[1]
+
+
+def test_a_later_tier_opens_on_the_few_cases_that_the_first_leaves():
+    models, val = [Rough(1 / 0.85), Rough(0.01)], hnwm.simulate(Drift(), 200, "val")
+    gate = hnwm.Gate(models, Drift(), audit=False).calibrate(val, tolerance=0.5**0.5, horizons=[4])
+    cases = hnwm.simulate(Drift(), 1000, "test").cases(4)
+    result = gate.run(cases.state, 4)
+    assert 0.05 < (result.tier == 1).mean() < 0.23 and (rmse(result.state, cases.truth) > 0.5**0.5).mean() <= 0.05

@@ -87,7 +87,7 @@ def _joint_thresholds(rule: Rule, rows: Array, score: Array, most_seen: float) -
     for band in np.array_split(horizons, bands):
         inside = np.isin(rows["horizon"], band)
         limit = promised_threshold(rule, score[inside], rows["error"][inside], group[inside], 1 / bands, most_seen)
-        accepted = rows[inside & np.isfinite(score) & (score <= limit)]
+        accepted = rows[inside & ((np.isfinite(score) & (score <= limit)) | (rows["reading"] == -inf))]
         for horizon in band.tolist():
             most_of_a_kind = np.bincount(accepted["kind"][accepted["horizon"] == horizon]).max(initial=0)
             found[horizon] = limit if most_of_a_kind >= rule.needs() else -inf
