@@ -13,6 +13,7 @@ from scipy.integrate import odeint, solve_ivp
 import hnwm
 from hnwm.data import simulation
 from hnwm.data.forcing import FORCINGS
+from hnwm.trust.fallback import solve_each
 
 
 def start(rng):
@@ -201,3 +202,15 @@ def test_a_file_gives_the_frames_that_are_asked_for(tmp_path, shape):
         file["states"][2, 5] = 0
     with pytest.raises(ValueError, match="damaged in trajectory 2"):
         stored.states[:]
+
+
+def test_dask_runs_every_one_of_equal_jobs():
+    from distributed import Client, LocalCluster
+
+    noisy = hnwm.from_step(lambda u: u + np.random.default_rng().random(), lambda rng: np.zeros(1), frames=2)
+    local = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**local) as cluster, Client(cluster) as client:
+        executor = client.get_executor()
+        later, _ = solve_each(noisy, np.zeros((8, 1)), 1, {}, executor)  # as the gate and `propagate` do
+        first, second = (hnwm.simulate(noisy, 8, executor=executor).states[:, 1] for _ in range(2))
+    assert len(np.unique([later, first, second])) == 24

@@ -15,6 +15,7 @@ from enum import IntEnum
 import numpy as np
 
 from ..core import Array, Columns, Stepper, take
+from ..core.executors import submit
 from ..core.spec import Spec
 from ..core.steppers import checked_advance, finite
 
@@ -46,7 +47,7 @@ def solve_each(
     if executor is None:
         return _attempt(solver, state, horizon, params, spec)
     jobs = np.array_split(np.arange(len(state)), min(len(state), 256))
-    futures = [executor.submit(_attempt, solver, state[rows], horizon, take(params, rows), spec) for rows in jobs]
+    futures = [submit(executor, _attempt, solver, state[rows], horizon, take(params, rows), spec) for rows in jobs]
     return _join([
         future.result() if (lost := future.exception()) is None
         else (np.full_like(state[rows], np.nan), np.full(len(rows), f"{type(lost).__name__}: {lost}", object))
