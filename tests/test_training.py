@@ -128,3 +128,14 @@ def test_plot_draws_the_history():
     model = hnwm.fit(diffusing((8,)), steps=4, validations=4)
     drawn = {line.get_label(): list(line.get_ydata()) for panel in model.plot().axes for line in panel.lines}
     assert drawn["surrogate"] == [row["rmse"] for row in model.history] and len(drawn["training"]) == 4
+
+
+def test_a_gradient_that_is_not_finite_leaves_16_bit_training_as_it_was():
+    from hnwm.training.recipe import Optimisers
+
+    layer = torch.nn.Linear(16, 16)
+    before, optimisers = layer.weight.clone(), Optimisers(layer, [layer.weight], hnwm.Recipe(bfloat16=True))
+    optimisers(layer(torch.full((1, 16), torch.nan)).sum(), step=0, used=0.5)
+    assert torch.equal(layer.weight, before)
+    optimisers(layer(torch.ones(1, 16)).sum(), step=1, used=0.5)
+    assert layer.weight.isfinite().all() and not torch.equal(layer.weight, before)

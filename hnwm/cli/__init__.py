@@ -69,11 +69,11 @@ _param.__name__, _numbers.__name__ = "NAME=NUMBER", "NUMBER,... or none"
 _pair.__name__, _option.__name__ = "NAME=NUMBER", "NAME=VALUE"
 _tolerance.__name__ = "NUMBER or CHANNEL=NUMBER,..."
 _SHIPPED = ["oregonator", "euler", "balls"]
-_SYSTEM = f"{', '.join(_SHIPPED)}, or package.module:Name"
+_SYSTEM = f"{', '.join(_SHIPPED)}, euler3d, or package.module:Name"
 _FORCE: dict[str, dict[str, Any]] = {"--force": {"action": "store_true", "help": "replace the output if it exists"}}
 _SEED = {"--seed": {"type": int, "default": 0, "help": "default 0"}}
 _DEVICE = {"--device": {"help": "cpu or cuda; by default cuda where there is one"}}
-_MODELS = [*_SHIPPED, "oregonator-guided", "euler-guided"]
+_MODELS = [*_SHIPPED, "oregonator-guided", "euler-guided", "euler3d-guided"]
 _GUIDE = {"--guide": {"help": "a cheap System whose answers the model corrects, as package.module:name"}}
 _MODEL = {"model": {"type": os.path.expanduser, "help": f"a model or gate file, or {', '.join(_MODELS)}"}, **_GUIDE}
 _SOLVER = {"--solver": {"help": f"the system to fall back on: {_SYSTEM}"}}

@@ -78,6 +78,7 @@ JOBS = [
     Job("time_to_train", "time_to_train", "timing", "euler"),
     Job("sized", "sized", "timing", "mixture", (("horizon", "32"), ("trajectories", "400"), ("tolerance", "0.036"))),
     Job("sized", "sized", "timing", "harbour", (("horizon", "16"), ("trajectories", "200"), ("tolerance", "0"))),
+    Job("gated", "three_dimensions", "timing", "euler3d"),
     Job("gated", "gated", "timing", "oregonator", (("tolerance", "0.03"),)),
     Job("gated", "gated", "timing", "euler", (("tolerance", "0.05"),)),
     *(Job("uncertainty", "uncertainty_study", "timing", system) for system in ("oregonator", "euler")),

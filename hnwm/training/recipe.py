@@ -84,7 +84,7 @@ class Optimisers:
     "The optimisers of a network. `matrices` are its hidden weight matrices."
 
     def __init__(self, network: nn.Module, matrices: Sequence[Tensor], recipe: Recipe) -> None:
-        self.peak = recipe.learning_rate
+        self.peak, self.network, self.in_16_bits = recipe.learning_rate, network, recipe.bfloat16
         for_muon = [matrix for matrix in matrices if recipe.muon and min(matrix.shape) >= _SMALLEST_FOR_MUON]
         for_adam = [weight for weight in network.parameters() if all(weight is not matrix for matrix in for_muon)]
         fused = not any(weight.is_complex() for weight in for_adam)  # the fused kernel takes real numbers only
@@ -98,7 +98,14 @@ class Optimisers:
         "Lower `loss` a little, at the rate for this step and this share of the budget."
         warm_up = min((used + _HEAD_START) / _WARM_UP_SHARE, (step + 1) / _WARM_UP_STEPS)
         loss.backward()
+        if self.in_16_bits and not self._finite():  # as torch's 16-bit 3D convolutions now and then give on a CPU
+            self.network.zero_grad()
+            return
         for optimiser in self.optimisers:
             optimiser.param_groups[0]["lr"] = self.peak * min(warm_up, 1 - used)
             optimiser.step()
             optimiser.zero_grad()
+
+    def _finite(self) -> bool:
+        gradients = [weight.grad for weight in self.network.parameters() if weight.grad is not None]
+        return bool(nn.utils.get_total_norm(gradients).isfinite())

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -60,6 +61,7 @@ SHIPPED = {
             architecture=Architecture((48, 64, 80), (0, 1, 2), (1, 1), patch=8, head=112, second=1),
             steps=42_000, batch=8, learning_rate=0.003, weight_decay=0.05, physical=True, memory=3e9, reuse=96,
         ),
+        then={"steps": 9000, "learning_rate": 0.001, "from_start": 0.15, "bfloat16": True},
     ),
     "balls": Plan(
         Balls, 200_000,
@@ -67,6 +69,7 @@ SHIPPED = {
             architecture=Architecture((96,), (5,), head=128, squash=False),
             steps=48_000, batch=512, learning_rate=0.006, reach=2.0, weight_decay=0.05, physical=True,
         ),
+        then={"steps": 12_000, "learning_rate": 0.0015},
     ),
 }  # fmt: skip
 
@@ -91,6 +94,15 @@ GUIDED = {
             steps=24_000, batch=8, learning_rate=0.004, weight_decay=0.05, physical=True, memory=3e9, bfloat16=True,
         ),
         guide=Euler(48, dt=0.128), frames=Euler.frames + _LEAP,
+    ),
+    "euler3d-guided": Plan(
+        partial(Euler, 64, dims=3), 250,
+        Recipe(
+            architecture=Architecture((32, 48, 64), (0, 1, 1), (0, 1), patch=4, head=48, second=1),
+            steps=7000, batch=8, crop=32, learning_rate=0.004, weight_decay=0.05, physical=True, memory=7e9,
+            reuse=400, from_start=0.1, validations=10, bfloat16=True,
+        ),
+        guide=Euler(24, dt=0.128, dims=3), frames=Euler.frames + _LEAP,
     ),
 }  # fmt: skip
 
@@ -132,7 +144,7 @@ def retrain(name: str, checkpoint: PathLike | None = None, device: str | None = 
         return model
     return refine(model, plan, checkpoint and f"{checkpoint}.then", device)
 
-# %% ../../nbs/05_surrogates/08_shipped.ipynb #c15
+# %% ../../nbs/05_surrogates/08_shipped.ipynb #c16
 SYSTEMS = {name.removesuffix("-guided"): plan.system for name, plan in (SHIPPED | GUIDED).items()}
 
 
