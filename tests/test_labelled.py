@@ -121,3 +121,15 @@ def test_a_world_model_rolls_out_unequal_runs():
     runs = [start * 0.9 ** np.arange(length)[:, None] for start, length in [([1.0, 2], 5), ([3.0, -1], 3)]]
     path = rollout(Polynomial(hnwm.Trajectories(runs), 1), hnwm.Trajectories(runs))
     assert np.allclose(path[0], runs[0][1:]) and np.allclose(path[1, :2], runs[1][1:]) and np.isnan(path[1, 2:]).all()
+
+
+def test_a_gate_answers_with_labels():
+    system = hnwm.Balls()
+    val = hnwm.simulate(system, 60, "val", frames=6)
+    gate = hnwm.Gate(hnwm.load("balls"), system).calibrate(val, keep=0.5, horizons=[4])
+    now, names = val.to_xarray().isel(time=1), list(system.spec.channels)
+    plain, result = gate.run(val.states[:, 1], 4, val.params), gate.run(now, 4)
+    assert repr(result) == repr(plain) and 0 < result.deferred.sum() < 60
+    assert np.array_equal(result.state[names].to_dataarray().T, plain.state)
+    xr.testing.assert_identical(gate.advance(now, 4), result.state)
+    assert np.array_equal(result.plain.state, plain.state)

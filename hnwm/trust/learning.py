@@ -24,7 +24,7 @@ from ..training.loop import optimise
 from ..training.recipe import Recipe
 from .examiner import Examiner
 from .fallback import Result
-from .gate import Gate, survey_of
+from .gate import Gate, LabelledResult, survey_of
 from .independence import check_unseen, state_prints
 
 # %% ../../nbs/07_gate/12_learning.ipynb #c7
@@ -77,6 +77,7 @@ def learn(
     Its promise is for queries like those in `results`, which must be independent, at their horizons. Pass the old `val`
     to hold it to that data too, and to keep the other horizons. `settings` go to `fine_tune`, as in `minutes=5`."""
     results = [results] if isinstance(results, Result) else results
+    results = [one.plain if isinstance(one, LabelledResult) else one for one in results]
     *earlier, last = gate.tiers()
     model, rule, examiner = last.examiner.model, last.calibration.rule, last.examiner
     if not last.has_truth or not isinstance(model, Surrogate):
