@@ -40,12 +40,13 @@ class Yardstick:
             return cls(rule)
         first = known[0]
         channels = max((spec.channels for spec in known), key=lambda names: sum(name in names for name in named))
-        static, log = (tuple(np.array(channels, object)[first.among(some)]) for some in (first.static, first.log))
+        unscored = (*first.static, *first.channels[len(first.observed) :])  # earlier frames count as static ones do
+        static, log = (tuple(np.array(channels, object)[first.among(some)]) for some in (unscored, first.log))
         for name in named:
             if name not in channels:
                 raise ValueError(f"the tolerance names {name!r}, but the channels are {channels}")
             if name in static:
-                raise ValueError(f"channel {name!r} is static, so it has no error; leave it out of the tolerance")
+                raise ValueError(f"channel {name!r} is static or an earlier frame, so it has no error; leave it out")
         return cls(
             rule, Spec(channels, first.shape, scenes=first.scenes, static=static, log=log, missing=first.missing)
         )
