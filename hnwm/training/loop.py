@@ -132,7 +132,10 @@ def _begin(model: Surrogate, batches: Batches, recipe: Recipe, checkpoint: PathL
         raise ValueError(f"{name} belongs to a run with other data or settings; delete it or name another")
     guide = None if model.guide is None else model.guide.stepper
     saved = unpack(arrays, record, (lambda *_: network.backbone) if backbone else None, guide)
-    saved = replace(saved, spec=model.spec, fingerprints=model.fingerprints)
+    unchanging = {
+        name: getattr(saved.spec, name) for name in ("static", "fixed", "solid")
+    }  # its layers depend on these
+    saved = replace(saved, spec=replace(model.spec, **unchanging), fingerprints=model.fingerprints)
     run = _Run(saved, recipe, identity, device)
     run.resume(arrays, record)
     return run
