@@ -290,9 +290,9 @@ class CroppedBatches(GuidedBatches):
         for number, case in rng.integers([recent.start, 0], [recent.stop, self.block_size], (size, 2)).tolist():
             place = rng.integers(-1, places + 2)  # fewer crops hold the edges, so each end is drawn twice as often
             corner = alignment * np.clip(place, 0, places)
-            window = tuple(map(slice, corner, corner + self.shape))
+            window = (slice(None), slice(None), *map(slice, corner, corner + self.shape))
             one = self.blocks[number][case : case + 1]
-            crops.append(replace(one, sides=[side[(Ellipsis, *window)] for side in one.sides]))
+            crops.append(replace(one, sides=[side[window] for side in one.sides]))
             wholes.append(self.summaries[number][:, case])
         drawn, summaries = _joined(crops), np.stack(wholes, axis=1)
         state, truth, guess = mirrored_and_shifted(spec, drawn.sides, size, self.guide.alignment, rng)
