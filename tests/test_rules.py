@@ -255,3 +255,21 @@ def test_a_gate_keeps_its_promise_beside_land(model):
     assert_rules_kept(cases.state, result.state)
     error = np.sqrt(np.square(result.state - cases.truth)[:, 0, ~LAND].mean(axis=1))[~result.deferred]
     assert len(error) > 100 and (error > 0.06).mean() <= 0.05
+
+
+def test_calibration_refuses_cases_in_which_a_static_channel_moves(model, cases):
+    with pytest.raises(ValueError, match="one changes"):
+        hnwm.Gate(model).calibrate(replace(cases, truth=cases.truth + [[0], [0.1]]), keep=0.5)
+
+
+def test_a_gate_accepts_the_one_start_that_every_run_has():
+    def reaction(bias):
+        def step(state, k):
+            return state + k * np.array([0.01, 1e-6, 0.1]) * (1 + bias * k + bias * state[2])
+
+        return hnwm.from_step(step, lambda rng: (np.array([1.0, 0, 0]), {"k": rng.uniform(1, 2)}), log="c0", frames=3)
+
+    gate = hnwm.Gate(reaction(1e-3), reaction(0), audit=False)
+    gate = gate.calibrate(hnwm.simulate(reaction(0), 500, "val").cases(2), rtol=0.02)
+    for count in (1, 100, 300):
+        assert not gate.run(np.tile([1.0, 0, 0], (count, 1)), 2, {"k": 1.5}).deferred.any()

@@ -54,6 +54,7 @@ class Limits:
 _FAMILIAR_SHARE = 0.97
 _LEAST_TO_SPARE = 100  # cases; with fewer, none can be spared
 _NEARLY_ALL, _WELL_BEYOND = 0.995, 1.4
+_ROUNDING = 0.01  # where every start is the same state, distances are only rounding, and far smaller than this
 
 
 def draw_stages(rows: Array, signs: Array, known_signs: Array, ages: Array, sensitive: bool) -> Limits:
@@ -69,7 +70,7 @@ def draw_stages(rows: Array, signs: Array, known_signs: Array, ages: Array, sens
         limit = _WELL_BEYOND * np.quantile(np.concatenate([seen, known_signs[:, DISTANCE]]), _NEARLY_ALL)
         if sensitive and len(seen) >= _LEAST_TO_SPARE:
             limit = np.nextafter(np.quantile(seen, _FAMILIAR_SHARE, method="higher"), inf)
-        distances.append(float(limit) or inf)
+        distances.append(max(float(limit), _ROUNDING) if limit else inf)
     return replace(limits, distances=tuple(distances))
 
 # %% ../../nbs/07_gate/06_limits.ipynb #c9

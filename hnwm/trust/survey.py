@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..core import ACTIONS, Array, Columns, split_actions, take
+from ..core.claims import broken_claims
 from ..core.spec import Spec
 from ..core.steppers import finite, spec_of
 from ..data.fingerprints import fingerprints
@@ -226,6 +227,11 @@ class Survey:
             prints = state_prints(cases.state, cases.params)
             refuse_seen(prints, self.examiner.fingerprints, numbers_in(cases.state, cases.params))
         state, params = self.examiner.check(cases.state, cases.horizon, cases.params)
+        if (spec := self.yardstick.spec) and spec.static and any(broken_claims(spec, state, cases.truth, 0.0)):
+            raise ValueError(
+                f"the model holds the channels {spec.static} still and no error counts them, but one changes in "
+                "these cases; train on data in which it changes too"
+            )
         measures, reason = self.examiner.inspect(state, params)
         trust, possible = self.examiner.examine(state, cases.horizon, params, self.yardstick.needs_gaps)
         rows = np.empty(len(cases), ROW)
