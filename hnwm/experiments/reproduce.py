@@ -84,9 +84,9 @@ JOBS = [
     *(Job("uncertainty", "uncertainty_study", "timing", system) for system in ("oregonator", "euler")),
     *(Job("inverse", "inverse_study", "timing", system) for system in ("oregonator", "harbour")),
     Job("robertson", "robertson", "timing", "robertson"),
-    Job("long_runs", "long_runs", "timing", "oregonator"),
-    Job("long_runs", "long_runs", "timing", "balls"),
-    Job("long_runs", "long_runs", "timing", "euler", (("level", "0.5"),)),
+    Job("long_runs", "long_run_study", "timing", "oregonator"),
+    Job("long_runs", "long_run_study", "timing", "balls"),
+    Job("long_runs", "long_run_study", "timing", "euler", (("level", "0.5"),)),
     Job("burgers", "burgers", "outside data", "burgers"),
 ]  # fmt: skip
 
