@@ -64,6 +64,21 @@ def test_another_kind_of_state_at_the_same_distance_stays_deferred(calibration):
     assert set(gate.run(above[:100] * [1, -1] + [0, 1], 4).reason) == {"state"}
 
 
+@pytest.mark.parametrize("jitter", [0, 1e-3])
+def test_repeated_questions_open_it_only_to_themselves(calibration, jitter):
+    class Holed(Blind):
+        def advance(self, state, horizon, params=None):
+            in_the_hole = (abs(state[:, :1] - 500) < 200) & (abs(state[:, 1:] - 0.5) < 0.2)
+            return super().advance(state, horizon, params) + (params["speed"][:, None] > 1) * in_the_hole
+
+    gate, rng = hnwm.Gate(Holed(0), Drift(), calibration=calibration), np.random.default_rng(0)
+    state = np.tile([[100, 0.05], [900, 0.95]], (200, 1))  # either side of the hole
+    state = state * rng.normal(1, jitter, state.shape)
+    gate.run(state, 4, {"speed": 2})
+    assert gate.run(state, 4, {"speed": 2}).deferred.mean() < 0.5
+    assert set(gate.run(rng.uniform(0.4, 0.6, (50, 2)) * [1000, 1], 4, {"speed": 2}).reason) == {"params"}
+
+
 @pytest.mark.parametrize("rate", [0.08, 1])
 def test_it_stays_shut_where_the_model_is_wrong_and_stops_asking_it(calibration, rate):
     gate = hnwm.Gate(model := Patchy(lambda speed: rate), Drift(), calibration=calibration)

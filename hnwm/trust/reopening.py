@@ -30,6 +30,8 @@ def evidence_of(passes: Array, failures: Array, risk: float) -> Array:
 _NEARLY_ALL = 0.98  # of a trial's cases have a neighbour within the radius
 _MARGIN = 0.25  # of a range
 _LEAST_SETTINGS = 10  # of the parameters; fewer say nothing of the values between them
+_GAPS = 64  # times the median gap; with ten questions from each run of a shipped system, a new run lies within 52
+_ROUNDING = 1e-4  # in features, whose spread is about 1
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Region:
     scale: Array  # of the parameters, which come first in a place
     passed: Array  # those numbers over their scale, for each setting that passed
     radius: float
+    points: Array  # the other numbers of each place
+    reach: float  # from the nearest of them
 
     @classmethod
     def around(cls, places: Array, leading: int, threshold: float, factor: float) -> Self:
@@ -53,17 +57,26 @@ class Region:
         passed, radius = np.unique(places[:, :leading] / scale, axis=0), 1e-6
         if len(passed) >= _LEAST_SETTINGS:
             radius = float(np.quantile(KDTree(passed).query(passed, k=2, p=inf)[0][:, 1], _NEARLY_ALL))
-        return cls(threshold, factor, low - margin, high + margin, scale, passed, radius)
+        points = np.ascontiguousarray(places[:, leading:])
+        gap = float(np.median(KDTree(points).query(points, k=2)[0][:, 1])) if points.size else 0.0
+        near = points, _GAPS * gap + _ROUNDING
+        return cls(threshold, factor, low - margin, high + margin, scale, passed, radius, *near)
 
     @cached_property
     def _tree(self) -> KDTree:
         return KDTree(self.passed)
+
+    @cached_property
+    def _point_tree(self) -> KDTree:
+        return KDTree(self.points)
 
     def holds(self, places: Array) -> Array:
         "Which of these places are in it."
         inside = ((places >= self.low) & (places <= self.high)).min(axis=1)
         if inside.any():
             inside[inside] = self._tree.query(places[inside, : len(self.scale)] / self.scale, p=inf)[0] <= self.radius
+        if inside.any() and self.points.size:
+            inside[inside] = self._point_tree.query(places[inside, len(self.scale) :])[0] <= self.reach
         return inside
 
 # %% ../../nbs/07_gate/18_reopening.ipynb #c10
@@ -127,7 +140,7 @@ class Reopening:
     def from_record(cls, record: dict[str, Any]) -> Self:
         "The inverse of `asdict`, with lists in place of arrays."
         regions = [
-            Region(**one | {name: np.array(one[name]) for name in ("low", "high", "scale", "passed")})
+            Region(**one | {name: np.array(one[name]) for name in ("low", "high", "scale", "passed", "points")})
             for one in record["regions"]
         ]
         return cls(regions, np.array(record["labels"]), record["doubt"], record["rest"], record["setbacks"])
