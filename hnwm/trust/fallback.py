@@ -17,7 +17,7 @@ import numpy as np
 from ..core import Array, Columns, Stepper, take
 from ..core.executors import submit
 from ..core.spec import Spec
-from ..core.steppers import checked_advance, finite
+from ..core.steppers import checked_advance, finite, spec_of
 
 # %% ../../nbs/07_gate/09_fallback.ipynb #c5
 def _attempt(solver: Stepper, state: Array, horizon: int, params: Columns, spec: Spec | None) -> tuple[Array, Array]:
@@ -43,7 +43,10 @@ def solve_each(
     solver: Stepper, state: Array, horizon: int, params: Columns, executor: Executor | None = None,
     spec: Spec | None = None,
 ) -> tuple[Array, Array]:  # fmt: skip
-    "The solver's answers, and a message for each case: empty if it went well. `spec` says which cells are missing."
+    """The solver's answers, and a message for each case: empty if it went well.
+
+    `spec` says which cells are missing. By default it is the solver's own."""
+    spec = spec or spec_of(solver)
     if executor is None:
         return _attempt(solver, state, horizon, params, spec)
     jobs = np.array_split(np.arange(len(state)), min(len(state), 256))
