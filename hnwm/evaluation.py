@@ -68,7 +68,8 @@ def evaluate(
             when = None if dates is None else dates[cases.trajectory, cases.frame + cases.horizon]
             guesses |= climate.forecasts(len(cases), when)
         for method, guess in guesses.items():
-            found[f"{method}/rmse"] = rmse(guess, cases.truth, model.spec)
+            holds_static = method in ("surrogate", "no change")  # a mean says nothing of one case's static channels
+            found[f"{method}/rmse"] = rmse(guess, cases.truth, model.spec, watched=holds_static)
             found[f"{method}/vrmse"] = vrmse(guess, cases.truth, model.spec)
         return found
 

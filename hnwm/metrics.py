@@ -86,19 +86,36 @@ def _counted(state: Array, spec: Spec | None) -> tuple[Array, Array]:
     return spec.scored, spec.missing_cells
 
 
-def _squared_errors(prediction: Array, truth: Array, spec: Spec | None) -> tuple[Array, Array]:
+ROUNDING = 4 * float(np.finfo(np.float32).eps)  # a few float32 roundings: relative variation below this is noise
+
+
+def _static_squares(prediction: Array, truth: Array, spec: Spec) -> Array:
+    "The summed squared error of each static channel, where rounding cannot explain it, and otherwise 0."
+    channels = np.flatnonzero(spec.among(spec.static)[: len(spec.observed)])
+    sums, sizes = np.zeros((2, *truth.shape[:2]))
+    _squares(flat(prediction), flat(truth), channels, spec.missing_cells, sums)
+    if sums.any():
+        _squares(flat(np.zeros_like(truth)), flat(truth), channels, spec.missing_cells, sizes)
+    return np.where(sums <= ROUNDING**2 * sizes, 0, sums)
+
+
+def _squared_errors(prediction: Array, truth: Array, spec: Spec | None, watched: bool) -> tuple[Array, Array]:
     "Their sum over cells, `(batch, channel)`, and the number of cells that each channel has."
     prediction, truth = _alike(prediction, truth)
     channels, missing = _counted(truth, spec)
     sums = np.zeros(truth.shape[:2])
     _squares(flat(prediction), flat(truth), channels, missing, sums)
+    if watched and spec is not None and spec.static:
+        sums += _static_squares(prediction, truth, spec)
     return sums, spec.present if spec and missing.size else np.full(truth.shape[1], prod(truth.shape[2:]))
 
 
-def rmse(prediction: Array, truth: Array, spec: Spec | None = None) -> Array:
-    "The RMSE of each case. With `spec`, static channels, earlier frames and missing cells are left out."
+def rmse(prediction: Array, truth: Array, spec: Spec | None = None, watched: bool = False) -> Array:
+    """The RMSE of each case. With `spec`, static channels, earlier frames and missing cells are left out.
+
+    With `watched`, a static channel that does differ adds its error."""
     if spec is not None and (spec.static or spec.history or spec.missing is not None):
-        sums, cells = _squared_errors(prediction, truth, spec)
+        sums, cells = _squared_errors(prediction, truth, spec, watched)
         return np.sqrt(sums.sum(axis=1) / cells[spec.scored].sum())
     prediction, truth = _alike(prediction, truth)
     rows = len(truth), prod(truth.shape[1:])
@@ -107,15 +124,15 @@ def rmse(prediction: Array, truth: Array, spec: Spec | None = None) -> Array:
     return out
 
 
-def channel_rmse(prediction: Array, truth: Array, spec: Spec | None = None) -> Array:
-    "The RMSE of each channel, `(batch, channel)`. With `spec`, missing cells are left out and static channels give 0."
-    sums, cells = _squared_errors(prediction, truth, spec)
+def channel_rmse(prediction: Array, truth: Array, spec: Spec | None = None, watched: bool = False) -> Array:
+    "The RMSE of each channel, `(batch, channel)`. What `rmse` leaves out for this `spec` and `watched` gives 0."
+    sums, cells = _squared_errors(prediction, truth, spec, watched)
     return np.sqrt(sums / cells)
 
 
-def channel_rms(state: Array, spec: Spec | None = None) -> Array:
+def channel_rms(state: Array, spec: Spec | None = None, watched: bool = False) -> Array:
     "The size of each channel, `(batch, channel)`, measured as `channel_rmse` measures its error."
-    return channel_rmse(state, np.zeros_like(state), spec)
+    return channel_rmse(state, np.zeros_like(state), spec, watched)
 
 
 def error_map(prediction: Array, truth: Array, spec: Spec | None = None) -> Array:
@@ -143,9 +160,6 @@ def case_mean(values: Array) -> Array:
     return values.astype(np.float64) if values.ndim == 1 else mean_and_rms(values)[:, 0].copy()
 
 # %% ../nbs/06_trust/02_metrics.ipynb #c9
-ROUNDING = 4 * float(np.finfo(np.float32).eps)  # a few float32 roundings: relative variation below this is noise
-
-
 def vrmse(prediction: Array, truth: Array, spec: Spec | None = None) -> Array:
     "Variance-scaled RMSE of each case, averaged over channels. A vector has no space, so it uses the batch's variance."
     truth = truth.astype(np.float64)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import ACTIONS, Array, Columns, Params, Stepper, as_array, as_columns, take
+from .labelled import unlabelled
 from .spec import Spec
 
 # %% ../../nbs/11_internals/03_steppers.ipynb #c5
@@ -53,6 +54,7 @@ def finite(state: Array, spec: Spec | None = None) -> Array:
 def check_inputs(stepper: Stepper, state: ArrayLike, horizon: int, params: Params) -> tuple[Array, Columns]:
     "The state and the parameters of a question, checked."
     if spec := spec_of(stepper):
+        state, params = unlabelled(state, spec, params)
         batch = spec.check(state)
         return batch, spec.columns(params, len(batch), horizon)
     batch = as_array(state, "state")

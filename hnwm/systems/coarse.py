@@ -195,4 +195,6 @@ class Coarse:
                 remap_into(later[case], end[0], spec.periodic, spec.constraint)
 
         parallel_for(run, len(batch), 1 if solver.cheap else max(len(batch), 1))
+        for channel in map(spec.channels.index, spec.static):  # the other grid has blurred it
+            later[:, channel] = batch[:, channel]
         return later

@@ -8,12 +8,14 @@ __all__ = ['Ranged', 'Fingerprinted', 'Revised', 'Examiner']
 # %% ../../nbs/11_internals/21_examiner.ipynb #c2
 from concurrent.futures import Executor
 from dataclasses import replace
+from math import inf
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core import ACTIONS, Array, Columns, Params, Stepper
+from ..core.labelled import unlabelled
 from ..core.spec import Spec
 from ..core.steppers import Physical, check_inputs, checked_advance, spec_of
 from ..models.ranges import Ranges
@@ -57,10 +59,31 @@ def _shared_spec(model: Spec | None, solver: Spec | None) -> Spec | None:
     return replace(model, params=solver.params)
 
 
+def _with_solvers_bounds(spec: Spec, solver: Spec | None) -> Spec:
+    "`spec`, with the solver's bounds on the actions, or with none if it states none."
+    stated = list(solver.controls.values()) if solver else []
+    bounds = stated if len(stated) == len(spec.controls) else [(-inf, inf)] * len(spec.controls)
+    return replace(spec, controls=dict(zip(spec.controls, bounds, strict=True))) if bounds else spec
+
+
+_ACTION_SLACK = 0.01  # of an action's range, as for a parameter
+
+
+def _beyond_bounds(actions: Array, spec: Spec) -> Array:
+    "Which cases have an action that these bounds would clearly change."
+    low, high = np.transpose(list(spec.controls.values()))
+    slack = _ACTION_SLACK * (high - low) + 1e-6 * np.maximum(np.abs(low), np.abs(high))
+    return (np.abs(actions - actions.clip(low, high)) > slack).any(axis=(1, 2))
+
+
 def _known_to(stepper: Stepper, params: Columns) -> Columns:
+    "The parameters that a stepper has, and the actions within its bounds."
     if (spec := spec_of(stepper)) is None:
         return params
-    return {name: column for name, column in params.items() if name in spec.params or name == ACTIONS}
+    known = {name: column for name, column in params.items() if name in spec.params or name == ACTIONS}
+    if spec.controls and ACTIONS in known and known[ACTIONS].shape[2] == len(spec.controls):
+        known[ACTIONS] = known[ACTIONS].clip(*np.transpose(list(spec.controls.values())))
+    return known
 
 # %% ../../nbs/11_internals/21_examiner.ipynb #c9
 class Examiner:
@@ -76,6 +99,7 @@ class Examiner:
         self.model, self.solver, self.executor = model, solver, executor
         self.score, self.check_ranges = score, check_ranges
         self.spec = _shared_spec(model_spec := spec_of(model), spec_of(solver))
+        self._asked = self.spec and _with_solvers_bounds(self.spec, spec_of(solver))
         self.logs = [self.spec.channels.index(name) for name in self.spec.log] if self.spec else []
         self.probe = prober(model, score)
         self.scalings = model_spec.scalings if model_spec else ()
@@ -86,10 +110,11 @@ class Examiner:
 
     def check(self, state: ArrayLike, horizon: int, params: Params) -> tuple[Array, Columns]:
         "A question, checked, with every parameter filled in."
-        if self.spec is None:
+        if self._asked is None:
             return check_inputs(self.model, state, horizon, params)
-        batch = self.spec.check(state)
-        return batch, self.spec.columns(params, len(batch), horizon)
+        state, params = unlabelled(state, self._asked, params)
+        batch = self._asked.check(state)
+        return batch, self._asked.columns(params, len(batch), horizon)
 
     def inspect(self, state: Array, params: Columns) -> tuple[Array, Array]:
         "For a checked question: each state `describe`d, and each case's `Reason` to be deferred, or 0."
@@ -98,6 +123,8 @@ class Examiner:
             reason[self.ranges.new_states(measures[:, :, :SIZES].swapaxes(1, 2))] = Reason.STATE
             if self.ranges.params:
                 reason[self.ranges.new_params(params, len(state))] = Reason.PARAMS
+        if self.spec is not None and self.spec.controls:
+            reason[_beyond_bounds(params[ACTIONS], self.spec)] = Reason.PARAMS
         return describe(measures, params, self.scalings), reason
 
     def examine(self, state: Array, horizon: int, params: Columns, by_channel: bool = False) -> tuple[Trust, Array]:

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from ..core import Array, Params, Stepper, as_array, as_count, as_horizon, progress_bar, with_actions
 from ..core.files import PathLike, store
-from ..core.labelled import Labelled, labelled_advance
+from ..core.labelled import Labelled, labelled_advance, unlabelled
 from ..core.names import is_labelled
 from ..core.spec import Spec
 from ..core.steppers import Limited
@@ -194,6 +194,8 @@ class Gate:
             return self.calibrate_on(batches, rule)
         steps = _horizons(horizons, [_longest_leap(survey)])
         try:
+            if is_labelled(val) and (spec := survey.examiner.spec) and Labelled(val, spec).over_time:
+                raise ValueError("these states have a time axis, so they are not independent questions")
             state, columns = survey.examiner.check(cast(ArrayLike, val), steps[-1], with_actions(params, actions))
         except ValueError as error:
             raise ValueError(f"{error}. If these are trajectories, wrap them as hnwm.Trajectories(array)") from None
@@ -259,7 +261,9 @@ class Gate:
 
     def error(self, prediction: ArrayLike, truth: ArrayLike) -> Array:
         "The error of each case of a batch `prediction` against `truth`, as the promise and `Result.bound` measure it."
-        return self.tiers()[0].calibration.yardstick(as_array(prediction, "prediction"), as_array(truth, "truth"))
+        first = self.tiers()[0]
+        prediction, truth = (unlabelled(side, first.examiner.spec)[0] for side in (prediction, truth))
+        return first.calibration.yardstick(as_array(prediction, "prediction"), as_array(truth, "truth"))
 
     @property
     def rule(self) -> Rule | None:

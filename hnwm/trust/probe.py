@@ -8,7 +8,7 @@ __all__ = ['FURTHER', 'SCORES', 'Trust', 'halves', 'step_doubling', 'combine_sco
 
 # %% ../../nbs/06_trust/01_probe.ipynb #c2
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, cast, runtime_checkable
 
@@ -26,6 +26,8 @@ from hnwm.core import (
     take,
     with_actions,
 )
+from ..core.labelled import Labelled
+from ..core.names import is_labelled
 from ..core.parallel import parallel_for, threads
 from ..core.spec import Spec
 from ..core.steppers import Limited, check_inputs, checked_advance, finite, spec_of
@@ -46,7 +48,8 @@ class Trust:
 
     def __repr__(self) -> str:
         span = f", scores {self.score.min():.3g} to {self.score.max():.3g}" if len(self.score) else ""
-        return f"Trust({len(self.score)} predictions of shape {self.prediction.shape[1:]}{span})"
+        kind = "with labels" if is_labelled(self.prediction) else f"of shape {self.prediction.shape[1:]}"
+        return f"Trust({len(self.score)} predictions {kind}{span})"
 
 
 def halves(horizon: int, longest: int) -> list[int]:
@@ -274,5 +277,9 @@ def probe(
 ) -> Trust:  # fmt: skip
     "Predict, and say how far to trust it. `score='paper'` is plain step doubling, which any other model gets too."
     run, horizon = prober(model, score), as_horizon(horizon, least=2)
+    if is_labelled(state) and (spec := spec_of(model)):
+        labelled = Labelled(state, spec, params)
+        trust = probe(model, labelled.batch, horizon, labelled.params, score, actions)
+        return replace(trust, prediction=labelled.like(trust.prediction, horizon))
     batch, columns = check_inputs(model, state, horizon, with_actions(params, actions))
     return run(batch, horizon, columns, False)

@@ -68,7 +68,8 @@ class Reference:
         gaps = error(answer, expected)
         largest = float(gaps[np.isfinite(gaps)].max()) if np.isfinite(gaps).any() else inf
         rounding = min(_OF_THE_CHANGE * self.change(error), (limit or inf) / 10)
-        rounding = max(rounding, _OF_THE_SIZE * float(error(np.zeros_like(self.truth), self.truth).max()))
+        size = float(error(np.zeros_like(self.truth), self.truth, watched=False).max())
+        rounding = max(rounding, _OF_THE_SIZE * size)
         return largest if largest > rounding else 0.0
 
     def check_model(self, examiner: Examiner, error: Yardstick) -> None:

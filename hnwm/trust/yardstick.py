@@ -40,22 +40,20 @@ class Yardstick:
             return cls(rule)
         first = known[0]
         channels = max((spec.channels for spec in known), key=lambda names: sum(name in names for name in named))
-        unscored = (*first.static, *first.channels[len(first.observed) :])  # earlier frames count as static ones do
-        static, log = (tuple(np.array(channels, object)[first.among(some)]) for some in (unscored, first.log))
+        static, log = (tuple(np.array(channels, object)[first.among(some)]) for some in (first.static, first.log))
         for name in named:
             if name not in channels:
                 raise ValueError(f"the tolerance names {name!r}, but the channels are {channels}")
-            if name in static:
+            if channels.index(name) not in first.scored:
                 raise ValueError(f"channel {name!r} is static or an earlier frame, so it has no error; leave it out")
-        return cls(
-            rule, Spec(channels, first.shape, scenes=first.scenes, static=static, log=log, missing=first.missing)
-        )
+        kept = {name: getattr(first, name) for name in ("scenes", "missing", "history")}
+        return cls(rule, Spec(channels, first.shape, static=static, log=log, **kept))
 
-    def __call__(self, prediction: Array, truth: Array) -> Array:
-        "The error of each case."
+    def __call__(self, prediction: Array, truth: Array, watched: bool = True) -> Array:
+        "The error of each case. Unless `watched`, that of a static channel is left out."
         if not self.rule.by_channel:
-            return rmse(prediction, truth, self.spec)
-        return self._worst(channel_rmse(prediction, truth, self.spec), truth)
+            return rmse(prediction, truth, self.spec, watched)
+        return self._worst(channel_rmse(prediction, truth, self.spec, watched), truth)
 
     @cached_property
     def needs_gaps(self) -> bool:
@@ -67,7 +65,8 @@ class Yardstick:
         if not self.needs_gaps:
             return trust.estimate
         assert trust.channel_gaps is not None
-        moving = ~self.spec.among(self.spec.static) if self.spec else np.ones(trust.channel_gaps.shape[1], bool)
+        channels = np.arange(trust.channel_gaps.shape[1])
+        moving = np.isin(channels, self.spec.scored if self.spec else channels)
         whole_gap = mean_and_rms(trust.error_map)[:, 1:] / np.sqrt(self.spec.counted if self.spec else len(moving))
         with np.errstate(all="ignore"):
             errors = trust.estimate[:, None] * np.where(whole_gap > 0, trust.channel_gaps / whole_gap, moving)
@@ -81,9 +80,10 @@ class Yardstick:
         if not isinstance(tolerance := self.rule.tolerance, dict):
             return np.array(tolerance or 0.0)
         assert self.spec
-        return np.array([tolerance.get(name, 0 if self.rule.rtol else inf) for name in self.spec.channels])
+        unnamed = np.where(self.spec.among(self.spec.static) | bool(self.rule.rtol), 0, inf)
+        return np.array([tolerance.get(*pair) for pair in zip(self.spec.channels, unnamed, strict=True)])
 
     def _worst(self, errors: Array, truth: Array) -> Array:
-        allowed = self._absolute + (self.rule.rtol * channel_rms(truth, self.spec) if self.rule.rtol else 0)
+        allowed = self._absolute + (self.rule.rtol * channel_rms(truth, self.spec, True) if self.rule.rtol else 0)
         with np.errstate(all="ignore"):
             return self.rule.limit * np.where(errors == 0, 0, errors / allowed).max(axis=1)

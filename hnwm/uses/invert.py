@@ -17,9 +17,10 @@ from scipy.optimize import lsq_linear
 from scipy.stats import qmc
 
 from ..core import Array, Columns, Params, Stepper, as_array, as_count, as_horizon, take, with_actions
+from ..core.labelled import unlabelled
 from ..core.steppers import check_inputs
 from ..trust.fallback import solve_each
-from .stand_in import StandIn
+from .stand_in import StandIn, spec_for_labels
 
 # %% ../../nbs/08_uses/07_invert.ipynb #c7
 Residual = Callable[[Array], Array]  # from a point to a flat array, which holds NaN if it could not be computed
@@ -163,7 +164,7 @@ def invert(
     """The parameters that take `state` to the `observed` frame in `horizon` steps, with the solver's own misfit.
 
     - `model` searches: a surrogate, a solver on a coarser grid, or anything else with `advance`. `solver` confirms.
-    - `state` and `observed` are batches of one. NaN in `observed` marks what was not measured.
+    - `state` and `observed` are batches of one, or from xarray or pandas. NaN in `observed` marks what was not measured.
     - `unknown` maps each parameter to recover to its lowest and highest value. `params` and `actions` hold the rest.
     - `guess` gives a value for each unknown, and takes the place of the model's search.
     - `tolerance` is the accuracy to stop at, as a share of each range.
@@ -175,8 +176,10 @@ def invert(
     if not (isinstance(tolerance, Real) and 0 < tolerance < 1):
         raise ValueError(f"tolerance must be a share of each range, such as 0.01, got {tolerance!r}")
     horizon, solves, stand_in = as_horizon(horizon), as_count(solves, "solves"), StandIn(model, solver)
-    start, columns = check_inputs(solver, state, horizon, {**known, **dict(zip(names, low, strict=True))})
-    frame = as_array(observed, "observed")
+    spec, first_values = spec_for_labels(model, solver), {**known, **dict(zip(names, low, strict=True))}
+    state, given = unlabelled(state, spec, first_values)
+    start, columns = check_inputs(solver, state, horizon, given)
+    frame = as_array(unlabelled(observed, spec)[0], "observed")
     if len(start) != 1 or frame.shape != start.shape:
         raise ValueError(
             f"state and observed must both have shape {(1, *start.shape[1:])}, got {start.shape} and {frame.shape}; "

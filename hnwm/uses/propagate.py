@@ -31,13 +31,14 @@ from hnwm.core import (
     take,
     with_actions,
 )
+from ..core.labelled import unlabelled
 from ..core.parallel import threads
 from ..core.spec import flat
 from ..core.steppers import check_inputs, finite, spec_of
 from ..trust.fallback import solve_each
 from .estimates import Estimate
 from .regression import guesses, ranks
-from .stand_in import StandIn
+from .stand_in import StandIn, spec_for_labels
 
 # %% ../../nbs/08_uses/06_propagate.ipynb #c5
 _BY_EACH_HINT = 0.2  # of the solves
@@ -212,7 +213,8 @@ def propagate(
     - `model` runs on every input: a surrogate, a solver on a coarser grid, or anything else with `advance`.
     - `solver` runs on a few, through `executor` if there is one.
     - `state`, `params` and `actions` are the inputs, to advance by `horizon` steps. `state` is a batch, which may be
-      a memory map or an HDF5 dataset, or a batch of one that all the inputs share.
+      a memory map or an HDF5 dataset, or a batch of one that all the inputs share. One from xarray or pandas is taken by
+      its labels, and `quantity` then gets arrays in the model's order of channels and axes.
     - `solves` is how many inputs to solve: 300 by default, and at least 10.
     - `precision` is a wanted half-width of the mean's interval. Solves are added until it is reached, up to `solves`.
     - `seed` picks the inputs to solve, and `progress` shows a bar.
@@ -222,6 +224,7 @@ def propagate(
     if precision is not None and not (isinstance(precision, Real) and 0 < precision < inf):
         raise ValueError(f"precision must be a positive number, in the quantity's units, got {precision!r}")
     horizon, seed = as_horizon(horizon), as_count(seed, "seed", least=0, most=2**64)
+    state, params = unlabelled(state, spec_for_labels(model, solver), params)
     inputs = Inputs(solver, state, horizon, with_actions(params, actions))
     if inputs.count < FEWEST_SOLVES:
         raise ValueError(

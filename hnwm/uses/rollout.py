@@ -201,6 +201,7 @@ def rollout(
     - `stepper`: a solver, a model or a gate. From a gate, each frame is either accepted at its own horizon or the
       solver's, and the result's `deferred[run, frame]` says which. Calibrate the gate at every frame's horizon.
     - `state`: the starts, `(run, channel, *space)`, with their `params` and any `actions` `(run, steps, control)`.
+      Starts from xarray or pandas are taken by their labels. The film has the stepper's order of channels and axes.
     - `steps`: the length of the run, in steps of `dt`.
     - `every`: the steps from one frame to the next. It must divide `steps`. The film keeps the actions only if it is 1.
     - `path`: an HDF5 file to hold the film in place of memory. `hnwm.read` opens it again.
