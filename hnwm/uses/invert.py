@@ -164,7 +164,7 @@ def invert(
     """The parameters that take `state` to the `observed` frame in `horizon` steps, with the solver's own misfit.
 
     - `model` searches: a surrogate, a solver on a coarser grid, or anything else with `advance`. `solver` confirms.
-    - `state` and `observed` are batches of one, or from xarray or pandas. NaN in `observed` marks what was not measured.
+    - `state` and `observed` are batches of one, plain or labelled. NaN in `observed` marks what was not measured.
     - `unknown` maps each parameter to recover to its lowest and highest value. `params` and `actions` hold the rest.
     - `guess` gives a value for each unknown, and takes the place of the model's search.
     - `tolerance` is the accuracy to stop at, as a share of each range.

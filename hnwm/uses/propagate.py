@@ -213,8 +213,8 @@ def propagate(
     - `model` runs on every input: a surrogate, a solver on a coarser grid, or anything else with `advance`.
     - `solver` runs on a few, through `executor` if there is one.
     - `state`, `params` and `actions` are the inputs, to advance by `horizon` steps. `state` is a batch, which may be
-      a memory map or an HDF5 dataset, or a batch of one that all the inputs share. One from xarray or pandas is taken by
-      its labels, and `quantity` then gets arrays in the model's order of channels and axes.
+      a memory map or an HDF5 dataset, or a batch of one that all the inputs share. One from xarray or pandas is taken
+      by its labels, and `quantity` then gets arrays in the model's order of channels and axes.
     - `solves` is how many inputs to solve: 300 by default, and at least 10.
     - `precision` is a wanted half-width of the mean's interval. Solves are added until it is reached, up to `solves`.
     - `seed` picks the inputs to solve, and `progress` shows a bar.
