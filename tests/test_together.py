@@ -44,6 +44,43 @@ def test_a_gate_sees_a_static_channel_that_the_solver_moves(rule):
     np.testing.assert_allclose(table["soot"], state[:3, 1] + 4)
 
 
+def test_tiers_measure_alike_whatever_each_holds_static():
+    class Careful:
+        def advance(self, state, horizon, params=None):
+            return state * [0.98**horizon + 0.009, 1]  # over tolerance for most fuel, unless the soot dilutes it
+
+    class Picky(NoSoot):
+        def advance(self, state, horizon, params=None):
+            return super().advance(state, horizon) + (state[:, 1:] > 1.5) * [0.03, 0] * (horizon == 4)
+
+    gate = hnwm.Gate([Picky(), Careful()], STOVE)
+    gate.calibrate(hnwm.simulate(STOVE, 400, "val"), tolerance=0.0135, horizons=[4])
+    cases = hnwm.simulate(STOVE, 1000, "test").cases(4)
+    result = gate.run(cases.state, 4, cases.params)
+    error = gate.error(result.state, cases.truth)[~result.deferred]
+    assert len(error) > 300 and (error > 0.0135).mean() <= 0.05
+
+
+@pytest.mark.parametrize("index", [[], ["time"], ["run", "time"]])
+def test_a_table_of_runs_is_not_taken_for_independent_questions(index):
+    table = hnwm.simulate(STOVE, 30, "val").to_xarray().rename(trajectory="run").to_dataframe().reset_index()
+    with pytest.raises(ValueError, match="several times.*Trajectories"):
+        hnwm.Gate(NoSoot(), STOVE).calibrate(table.set_index(index) if index else table, tolerance=0.01, horizons=[4])
+
+
+def test_a_thinned_film_does_not_claim_a_history_at_its_own_time_step():
+    data = hnwm.simulate(STOVE, 2).with_history(1)
+
+    class Still:
+        spec = data.spec
+
+        def advance(self, state, horizon, params=None):
+            return state
+
+    films = [hnwm.rollout(Still(), data.states[:, 0], 4, data.params, every=every) for every in (1, 2)]
+    assert [(film.dt, film.spec.history) for film in films] == [(1, 1), (2, 0)]
+
+
 def test_evaluate_sees_it_too():
     model = hnwm.fit(hnwm.simulate(STOVE, 20), steps=2, progress=False).to("cpu")
     hot = hnwm.from_step(smoulder, lambda rng: (rng.uniform(1, 2, 2), {"heat": 3}), channels=STOVE.channels, frames=9)
@@ -146,5 +183,5 @@ def test_every_call_takes_a_state_by_its_labels(sea):
     for stepper in SEA, model, gate:
         film = hnwm.rollout(stepper, state, 4, every=4)
         np.testing.assert_allclose(film.states[:, 1], sea.truth, rtol=0.002)
-    with pytest.raises(ValueError, match="time axis.*Trajectories"):
+    with pytest.raises(ValueError, match="several times.*Trajectories"):
         gate.calibrate(state.rename(member="time"), tolerance=0.01, horizons=[4])

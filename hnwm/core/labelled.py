@@ -49,6 +49,11 @@ def _later(times: Any, horizon: int, spec: Spec) -> Array | None:
     return later.reshape(times.shape)
 
 
+def _is_clock(name: Any, level: Any) -> bool:
+    "Whether a level of a table's index is the time."
+    return level.dtype.kind in "mM" or (name != "T" and str(name).lower() in ("time", "t"))
+
+
 def _space(dataset: Any, spec: Spec) -> list[Any]:
     "The dimensions that are the grid, in the order x, y, z."
     if spec.directions and set(spec.directions) <= set(dataset.dims):
@@ -144,8 +149,14 @@ class Labelled:
 
     @property
     def over_time(self) -> bool:
-        "Whether the batch holds several frames of a run."
-        return any(size > 1 and self._is_time(dim) for dim, size in self.outer.items())
+        "Whether the cases are at several times, and so may be frames of one run."
+        if any(size > 1 and self._is_time(dim) for dim, size in self.outer.items()):
+            return True
+        others = set(self.dataset.variables) - set(self.inner)
+        times = [self.dataset[key].values for key in filter(self._is_time, others)]
+        if hasattr(self.state, "columns"):
+            times += [level.values for name, level in self.state.index.to_frame().items() if _is_clock(name, level)]
+        return any(len(np.unique(values)) > 1 for values in times)
 
     def _is_time(self, name: Any) -> bool:
         return name != "T" and role_of(self.dataset, name) == "time"
@@ -208,7 +219,7 @@ class Labelled:
         table = out.to_dataframe().rename(columns=dict(zip(self.dataset.data_vars, before.columns, strict=True)))
         levels = before.index.to_frame(index=False)
         for name in levels:
-            if levels[name].dtype.kind in "mM" or (name != "T" and str(name).lower() in ("time", "t")):
+            if _is_clock(name, levels[name]):
                 column = levels[name].dt.tz_localize(None) if getattr(levels[name].dtype, "tz", None) else levels[name]
                 times = _later(column.to_xarray(), horizon, self.spec)
                 levels[name] = np.arange(len(levels)) if times is None else levels[name] + (times - column)

@@ -195,7 +195,7 @@ class Gate:
         steps = _horizons(horizons, [_longest_leap(survey)])
         try:
             if is_labelled(val) and (spec := survey.examiner.spec) and Labelled(val, spec).over_time:
-                raise ValueError("these states have a time axis, so they are not independent questions")
+                raise ValueError("these states are at several times; if they are independent, drop their times")
             state, columns = survey.examiner.check(cast(ArrayLike, val), steps[-1], with_actions(params, actions))
         except ValueError as error:
             raise ValueError(f"{error}. If these are trajectories, wrap them as hnwm.Trajectories(array)") from None

@@ -67,6 +67,8 @@ class Survey:
         self.examiner, self.rule = examiner, rule
         self.yardstick = Yardstick.of(rule, examiner.spec, spec_of(examiner.solver), spec)
         self.tiers = [self, *(Survey(one, rule, spec=self.yardstick.spec) for one in later)]  # get the same questions
+        for tier in self.tiers:  # one promise has one measure, though the models may differ in what they hold static
+            tier.yardstick = self.yardstick
         self.rows: list[Array] = []
         self.measures: list[Array] = []  # of each row's start
         self.known: list[tuple[Array, Array, Array]] = []  # measures, ages and trajectories of the usual states

@@ -145,11 +145,13 @@ class Film(Trajectories):
 
 
 def _film_spec(spec: Spec | None, state: Array, params: Columns, every: int) -> Spec:
-    "The stepper's description, with the film's time step. Actions fit only between frames one step apart."
+    "The stepper's description, with the film's time step. Actions and a history fit only frames one step apart."
     if spec is None:
         names = [name for name in params if name != ACTIONS]
         spec = Trajectories(state[:1, None], params=dict.fromkeys(names, 0.0)).spec
-    return replace(spec, shape=state.shape[2:], dt=spec.dt * every, controls=spec.controls if every == 1 else {})
+    if every > 1:
+        spec = replace(spec, dt=spec.dt * every, controls={}, history=0)
+    return replace(spec, shape=state.shape[2:])
 
 
 _FEWEST_IN_A_BLOCK = 64  # frames; a file is quicker to write in long pieces
