@@ -288,3 +288,20 @@ def test_names_that_only_look_special():
     assert data.states.tolist() == [[[1.5, 0.2], [2.5, 1], [4, 0]]]
     np.savez("a.npz", u=U[0], t=np.arange(6).astype("datetime64[D]"))
     assert hnwm.read("a.npz", "u", "time x").dt == 86400
+
+
+@pytest.mark.parametrize("memory", [0, 1e8])
+def test_a_reversed_file_loses_the_same_end_point(memory):
+    closed, x = np.concatenate([U, U[..., :1]], axis=2), np.arange(9) / 8
+    np.savez("0.npz", u=closed[0], x=x)
+    np.savez("1.npz", u=closed[1, :, ::-1], x=x[::-1])
+    data = hnwm.read("*.npz", "u", "time x", periodic=True, endpoint="drop", memory=memory)
+    assert np.array_equal(data.states[:][:, :, 0], U[:2]) and np.array_equal(data.to_xarray().x, x[:8])
+    assert np.array_equal(data.states[1, 4, 0], U[1, 4])
+
+
+def test_decimal_commas_between_commas():
+    content = 't,a,b\n0,"1,250",1.250\n"0,5",2,"2.500,5"\n1,"3,5",7\n'
+    assert text(content, decimal=",").states.tolist() == [[[1.25, 1250], [2, 2500.5], [3.5, 7]]]
+    with pytest.raises(ValueError, match="line 3 .*'2.5'"):
+        text("t;a\n0;1,5\n1;2.5\n", decimal=",")

@@ -6,7 +6,6 @@
 __all__ = ['GAP_BYTES', 'BOX_BYTES', 'Stacked', 'assemble', 'from_labelled']
 
 # %% ../../../nbs/04_data/09_assembly.ipynb #c2
-from collections.abc import Callable
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -24,29 +23,27 @@ from .tables import frame_piece
 from .times import SAME_STEP, elapsed, steps_of
 
 # %% ../../../nbs/04_data/09_assembly.ipynb #c5
-def _align(first: Piece, piece: Piece) -> None:
+def _align(first: Piece, *rest: Piece) -> None:
     def require(what: str, mine: Any, theirs: Any, remedy: str, fine: bool = False) -> None:
         if mine != theirs and not fine:
             raise ValueError(f"{first.name} has {what} {mine} but {piece.name} has {what} {theirs}; {remedy}")
 
-    def both(look: Callable[[Piece], Any]) -> tuple[Any, Any]:
-        return look(first), look(piece)
-
-    piece.fields = first.fields if set(piece.fields) == set(first.fields) else piece.fields
-    require("grid", first.shape, piece.shape, "runs may differ in length only, so see key= and axes=")
-    require("channels", *both(lambda one: list(one.channels(one.fields))), "choose with key=")
-    require("parameters", *both(lambda one: sorted(one.params)), "give the missing ones in params=")
-    mine, theirs = both(lambda one: [one.dims[role] for role in one.space])
-    require("the axes", mine, theirs, "transpose one", set(mine) != set(theirs))
-    require("the clock", *both(lambda one: one.clock), "see time=", (first.times is None) == (piece.times is None))
-    mine, theirs = both(lambda one: one.units() | {"the time": one.unit})
-    for name in mine.keys() & theirs.keys():
-        require(f"{name} in", mine[name], theirs[name], "convert one", same_unit(mine[name], theirs[name]))
-    edges = both(lambda one: one.dataset.attrs.get("hnwm_periodic"))
-    require("periodic edges", *edges, "read them apart, or pass periodic=", first.request.periodic is not None)
-    for role in first.space:
-        if direction(first.dataset, first.dims[role]) * direction(piece.dataset, piece.dims[role]) < 0:
-            piece.dataset = piece.dataset.isel({piece.dims[role]: slice(None, None, -1)})
+    channels, units = list(first.channels(first.fields)), first.units() | {"the time": first.unit}
+    axes = [first.dims[role] for role in first.space]
+    directions = [direction(first.dataset, dim) for dim in axes]
+    for piece in rest:
+        piece.fields = first.fields if set(piece.fields) == set(first.fields) else piece.fields
+        require("grid", first.shape, piece.shape, "runs may differ in length only, so see key= and axes=")
+        require("channels", channels, list(piece.channels(piece.fields)), "choose with key=")
+        require("parameters", sorted(first.params), sorted(piece.params), "give the missing ones in params=")
+        own = [piece.dims[role] for role in piece.space]
+        require("the axes", axes, own, "transpose one", set(axes) != set(own))
+        require("the clock", first.clock, piece.clock, "see time=", (first.times is None) == (piece.times is None))
+        for name, unit in (piece.units() | {"the time": piece.unit}).items():
+            require(f"{name} in", units.get(name), unit, "convert one", same_unit(units.get(name, ""), unit))
+        edges = first.dataset.attrs.get("hnwm_periodic"), piece.dataset.attrs.get("hnwm_periodic")
+        require("periodic edges", *edges, "read them apart, or pass periodic=", first.request.periodic is not None)
+        piece.flipped = [at for at, way in enumerate(directions) if way and direction(piece.dataset, own[at]) == -way]
 
 
 def _in_sequence(pieces: list[Piece], request: Request) -> list[Piece] | None:
@@ -76,7 +73,7 @@ class Stacked(Frames):
     def __init__(self, pieces: list[Piece], joined: bool = False) -> None:
         first, self.pieces = pieces[0], pieces
         self.channels = list(first.channels(first.fields))
-        kinds = {piece.dataset.variables[key].dtype for piece in pieces for key in piece.fields}
+        kinds = {piece.variables[key].dtype for piece in pieces for key in piece.fields}
         dtype = np.float32 if np.finfo(np.result_type(np.float32, *kinds)).bits == 32 else np.float64
         lengths = [piece.lengths for piece in pieces]
         super().__init__(sum(lengths) if joined else np.concatenate(lengths), (len(self.channels), *first.shape), dtype)  # type: ignore[arg-type]
@@ -123,21 +120,24 @@ class Stacked(Frames):
         order = (positions := self.positions(counts)).argsort(kind="stable")
         owner, row, time = self.locate(positions[order])
         out = np.empty((len(counts), *self.shape[2:]), self.dtype)
+        cells = tuple(map(slice, self.shape[2:]))  # all but any end points that were dropped
         for begin, end in pairwise(self._box_edges(positions[order], owner, row, time)):
             piece, rows, times = self.pieces[owner[begin]], row[begin:end], time[begin:end]
-            cuts, at = (slice(int(rows[0]), int(rows[-1]) + 1), slice(int(times.min()), int(times.max()) + 1)), 0
+            top, left, at = int(rows[0]), int(times.min()), 0
             for key in piece.fields:
-                box = piece.numbers(key, *cuts, piece.space)
-                picked = [
-                    (index - cut.start) % size for index, cut, size in zip((rows, times), cuts, box.shape, strict=False)
-                ]
-                out[order[begin:end], at : (at := at + box.shape[2])] = box[picked[0], picked[1]]
+                box = piece.numbers(key, slice(top, int(rows[-1]) + 1), slice(left, int(times.max()) + 1), piece.space)
+                box = np.flip(box, tuple(3 + axis for axis in piece.flipped)) if piece.flipped else box
+                picked = (rows - top) % box.shape[0], (times - left) % box.shape[1]  # a field may lack either axis
+                out[order[begin:end], at : at + box.shape[2]] = box[picked + cells]
+                at += box.shape[2]
         if (fill := self.pieces[0].request.fill) is not None:
             out[~np.isfinite(out)] = fill
         return out
 
     def _box_edges(self, positions: Array, owner: Array, row: Array, time: Array) -> list[int]:
         "Where to cut a sorted list of frames, so that each part is read as one box."
+        if len(positions) < 2:
+            return list(range(len(positions) + 1))
         frame_bytes = prod(self.shape[2:]) * self.dtype.itemsize
         row_bytes = self.spans[owner] * frame_bytes
         small = row_bytes <= GAP_BYTES  # such trajectories share boxes; the others are cut along time
@@ -145,7 +145,7 @@ class Stacked(Frames):
         wide_gap = (np.diff(positions) - 1) * frame_bytes > GAP_BYTES
         new_large_row = (np.diff(row) != 0) & ~small[1:]
         cuts = np.flatnonzero((np.diff(owner) != 0) | wide_gap | (np.diff(block) != 0) | new_large_row) + 1
-        return [0, *cuts.tolist(), len(positions)] if len(positions) else []
+        return [0, *cuts.tolist(), len(positions)]
 
 # %% ../../../nbs/04_data/09_assembly.ipynb #c10
 _USUAL_FILLS = np.array([-999, -999.9, -9999, -9999.9, -99999, -32767, -32768, 9999, 99999, 1e20, -1e20, 1e30, -1e30])
@@ -157,10 +157,8 @@ def _sample(total: int, frame_bytes: int) -> Array:
     "The counts of the frames to examine. A pause shows in no fewer than four."
     length = max(_SAMPLE_BYTES // _STRETCHES // frame_bytes, 4)
     stretches = np.clip(_SAMPLE_BYTES // (length * frame_bytes), 1, _STRETCHES)
-    counts = np.ceil(np.linspace(0, max(total - length, 0), stretches)).astype(int)[:, None] + np.arange(
-        min(length, total)
-    )
-    return np.unique(counts)
+    firsts = np.ceil(np.linspace(0, max(total - length, 0), stretches)).astype(int)
+    return np.unique(firsts[:, None] + np.arange(min(length, total)))
 
 
 def _undeclared_fill(sample: Array, channels: list[str], request: Request) -> None:
@@ -273,7 +271,7 @@ def _spacing(pieces: list[Piece], request: Request) -> float | None:
             request.note(f"grid {role}", f"cell sizes along {role} range {spread}, but a model takes them as equal")
         elif sizes.any():
             widths.append(float(f"{sizes.mean():.6g}"))
-            if np.ptp([cells[0] for cells in grids]) > widths[-1] / 2:
+            if np.ptp([cells.min() for cells in grids]) > widths[-1] / 2:
                 request.note(f"start {role}", f"the files start at different {role}, but are read as one grid")
     return min(widths) if len(widths) == len(pieces[0].space) > 0 and max(widths) < _EQUAL_AXES * min(widths) else None
 
@@ -287,9 +285,8 @@ def _states(frames: Stacked, periodic: tuple[bool, ...], request: Request, memor
         raise ValueError("endpoint='drop' is for periodic axes, and there are none; pass periodic=True")
     for axis, role in enumerate(frames.pieces[0].space):
         if periodic[axis] and _repeats_end(sample, axis, role, request):
-            for piece in frames.pieces:
-                piece.dataset = piece.dataset.isel({piece.dims[role]: slice(-1)})
-            sample, frames.shape = np.delete(sample, -1, axis + 2), (*frames.shape[:3], *piece.shape)
+            sample = np.delete(sample, -1, axis + 2)
+            frames.shape = (*frames.shape[:2], *sample.shape[1:])
     frames.mask = False if (mask := missing_in(sample)) is None else mask
     frames.checked(sample, counts)
     if request.missing is None:
@@ -303,11 +300,10 @@ def _states(frames: Stacked, periodic: tuple[bool, ...], request: Request, memor
 
 def assemble(pieces: list[Piece], request: Request, memory: float, details: dict[str, Any]) -> dict[str, Any]:
     "The arguments of `Trajectories` for these pieces. `details` are fields of `Spec`, which win over the data's."
-    for piece in pieces[1:]:
-        _align(pieces[0], piece)
+    _align(*pieces)
     sequence = _in_sequence(pieces, request) if len(pieces) > 1 and request.trajectory is not True else None
     frames, apart = Stacked(sequence or pieces, bool(sequence)), pieces[:1] if sequence else pieces
-    first, channels = frames.pieces[0], frames.pieces[0].channels(pieces[0].fields)
+    first, channels = pieces[0], pieces[0].channels(pieces[0].fields)
     runs = None if any(piece.runs is None for piece in pieces) else np.concatenate([piece.runs for piece in apart])
     times, starts = (None, None) if first.times is None else _times(frames)
     labels = Labels(times, starts, runs)
@@ -324,8 +320,10 @@ def assemble(pieces: list[Piece], request: Request, memory: float, details: dict
     names = dict(zip(channels, details.get("channels", channels), strict=False))
     channels = {name: channels[old] for old, name in names.items()}
     steady = [name for name, key in channels.items() if not first.has(key, "time")]
+    kept = {first.dims[role]: slice(size) for role, size in zip(first.space, frames.shape[3:], strict=True)}
+    grid = first.dataset.isel(kept)
     found |= {
-        "labels": labels.named(first.dataset, first.dims, channels, first.clock),
+        "labels": labels.named(grid, first.dims, channels, first.clock),
         "terminated": np.concatenate([piece.terminated for piece in apart]),
         "channels": frames.channels,
         "static": steady if len(steady) < len(channels) else [],
@@ -334,7 +332,7 @@ def assemble(pieces: list[Piece], request: Request, memory: float, details: dict
         "edges_known": flags is not None,
         "spacing": _spacing(pieces, request),
         "units": {names.get(name, name): unit for name, unit in first.units().items()},
-        "directions": {str(first.dims[role]): direction(first.dataset, first.dims[role]) for role in first.space},
+        "directions": {str(dim): direction(grid, dim) for dim in kept},
     }
     return found | details
 
@@ -343,16 +341,14 @@ def from_labelled(data: Any, dt: float | None, params: Params, actions: Any, det
     "The arguments of `Trajectories` for a Dataset, a DataArray or a table. `details` may hold arguments of `read`."
     options = {name: details.pop(name) for name in list(details) if name in Request.__annotations__}
     named = isinstance(actions[0] if isinstance(actions, list | tuple) else actions, str | None)
-    request, memory = (
-        Request(dt=dt, params=params, actions=actions if named else None, **options),
-        details.pop("memory", 1e8),
-    )
+    request = Request(dt=dt, params=params, actions=actions if named else None, **options)
+    request.check()
+    memory = details.pop("memory", 1e8)
     if hasattr(data, "iloc"):
         piece = frame_piece(data.to_frame(data.name or "array") if data.ndim == 1 else data, request)
     else:
-        piece = Piece(
-            "the dataset", data if hasattr(data, "data_vars") else data.to_dataset(name=data.name or "array"), request
-        )
+        dataset = data if hasattr(data, "data_vars") else data.to_dataset(name=data.name or "array")
+        piece = Piece("the dataset", dataset, request)
     found = assemble([piece], request, memory, details)
     request.warn()
     return found if named else found | {"actions": actions}

@@ -18,24 +18,19 @@ import xarray as xr
 
 from ...core.extras import optional
 from ...core.names import ROLES, SPACE
-from .arrays import Stored, in_hdf5, intact, open_hdf5
-from .bare import bare_pieces, fits, piece_of
-from .pieces import Piece, Request, natural
+from .arrays import Stored, in_hdf5, intact, texts, walk_hdf5
+from .bare import bare_pieces, piece_of
+from .pieces import Piece, Request, fits, natural
 
 # %% ../../../nbs/04_data/07_described_files.ipynb #c5
-def _texts(value: Any) -> list[str]:
-    "An attribute that may be one text or many, as bytes or not."
-    return [item.decode() if isinstance(item, bytes) else str(item) for item in np.atleast_1d(value)]
-
-
 def _well(name: str, file: h5py.File, request: Request) -> Piece:
-    dims = _texts(file["dimensions"].attrs["spatial_dims"])
+    dims = texts(file["dimensions"].attrs["spatial_dims"])
     space = SPACE[: len(dims)]
-    constants = [key for key in _texts(file.attrs.get("simulation_parameters", [])) if key in file.attrs]
+    constants = [key for key in texts(file.attrs.get("simulation_parameters", [])) if key in file.attrs]
     arrays: dict[str, Any] = {key: (np.squeeze(file.attrs[key]), []) for key in constants}
     channels = {}
     for rank, group in [(0, "t0_fields"), (1, "t1_fields"), (2, "t2_fields"), (0, "scalars")]:
-        for key in _texts(file[group].attrs["field_names"]) if group in file else []:
+        for key in texts(file[group].attrs["field_names"]) if group in file else []:
             item = file[group][key]
             flags = item.attrs.get("sample_varying"), item.attrs.get("time_varying")
             roles = [role for role, flag in zip(ROLES, flags, strict=False) if flag]
@@ -47,9 +42,9 @@ def _well(name: str, file: h5py.File, request: Request) -> Piece:
     coords = {role: (file["dimensions"][dim][()], [role]) for role, dim in zip(space, dims, strict=True)}
     coords["time"] = (times := file["dimensions/time"][()]), list(ROLES[:2][-times.ndim :])
     edges = [one.attrs for one in file.get("boundary_conditions", {}).values()]
-    wrapped = [_texts(one["associated_dims"]) for one in edges if _texts(one["bc_type"])[0].lower() == "periodic"]
+    wrapped = [texts(one["associated_dims"]) for one in edges if texts(one["bc_type"])[0].lower() == "periodic"]
     periodic = {role: any(dim in own for own in wrapped) for role, dim in zip(space, dims, strict=True)}
-    if (grid := _texts(file.attrs.get("grid_type", "cartesian"))[0]) != "cartesian":
+    if (grid := texts(file.attrs.get("grid_type", "cartesian"))[0]) != "cartesian":
         request.note("curved", f"{name} has a {grid} grid, but a model takes all cells as equal")
     return piece_of(name, arrays, coords, request, channels, hnwm_periodic=periodic, hnwm_steps_differ=True)
 
@@ -61,9 +56,7 @@ def _constants(attrs: Mapping[str, Any]) -> dict[str, Any]:
     found = {key: np.squeeze(value) for key, value in attrs.items()}
     if "config" in attrs:
         yaml = optional("yaml", "formats")
-        config = yaml.load(
-            _texts(attrs["config"])[0], getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-        )  # builds only text
+        config = yaml.load(texts(attrs["config"])[0], getattr(yaml, "CBaseLoader", yaml.BaseLoader))  # builds only text
         config = config.get("sim", config) if isinstance(config, dict) else {}
         found = {key: np.array(float(config[key])) for key in _CONSTANTS if key in config}
     return {key: (value, []) for key, value in found.items() if value.ndim == 0 and value.dtype.kind in "fiu"}
@@ -146,8 +139,8 @@ def hdf5_pieces(path: Path, request: Request) -> list[Piece]:
             return [_well(path.name, file, request)]
         if request.axes is None and not netcdf and (pieces := _pdebench(path.name, file, request)):
             if request.periodic is None:
-                request.note(
-                    "edges", "PDEBench files do not say whether they are periodic; pass periodic=True or periodic=False"
-                )
+                request.note("edges", "PDEBench does not record its edges; pass periodic=True or periodic=False")
             return pieces
-    return netcdf_pieces(path, request) if netcdf else bare_pieces(path.name, open_hdf5(path), request)
+        with path.open("rb") as start, intact(path, "an HDF5 file"):
+            contents = {} if netcdf else dict(walk_hdf5(file, "", matlab=start.read(6) == b"MATLAB"))
+    return netcdf_pieces(path, request) if netcdf else bare_pieces(path.name, contents, request)

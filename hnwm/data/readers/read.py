@@ -96,7 +96,7 @@ def _trajectories(request: Request, memory: float, details: dict[str, Any]) -> T
             raise ValueError(f"{first.name} is hnwm's own format, which describes itself; leave out {unused.pop()}=")
         return open_archives(files, memory, **given, **details)
     pieces = _pieces(first, request)
-    fields = [piece.dataset.variables[key] for piece in pieces for key in piece.fields]
+    fields = [piece.variables[key] for piece in pieces for key in piece.fields]
     held = sum(one.nbytes for one in fields if one._in_memory)
     size = held * sum(file.stat().st_size for file in rest) / max(first.stat().st_size, 1)
     require_memory(size, f"loading {len(files):,} such files", "convert them to .npy or HDF5, which are read lazily")
@@ -138,6 +138,7 @@ def read(
     names = [os.fspath(one) for one in paths]
     options = (time, trajectory, actions, missing, fill, complex_parts, endpoint, decimal, encoding)
     request = Request(names if paths is path else names[0], key, axes, dt, periodic, params, *options)
+    request.check()
     data = _trajectories(request, memory, details)
     request.warn()
     return data
