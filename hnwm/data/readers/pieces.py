@@ -184,8 +184,11 @@ ALL = slice(None)
 
 
 def dataset_of(variables: dict[Any, Any], coords: Iterable[str], attrs: dict[Any, Any]) -> xr.Dataset:
-    "A dataset without indexes. xarray's usual constructor aligns and copies, which takes longer than a small file."
-    return xr.Dataset._construct_direct(variables, set(coords), attrs=attrs)
+    "A dataset without indexes, which take longer to build than a small file takes to read."
+    named = set(coords)
+    data = {name: variable for name, variable in variables.items() if name not in named}
+    labels = {name: variable for name, variable in variables.items() if name in named}
+    return xr.Dataset(data, xr.Coordinates(labels, indexes={}) if labels else None, attrs)
 
 
 class Piece:
