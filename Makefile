@@ -24,7 +24,7 @@ export: .venv/installed  ## after editing a notebook: rewrite hnwm/ and README.m
 
 tables: .venv/installed  ## rebuild data/results/ and figures/, and the pages that quote them
 	$(BIN)/hnwm reproduce
-	$(BIN)/jupyter execute --inplace nbs/index.ipynb nbs/12_reference/01_scorecard.ipynb nbs/05_surrogates/03_surrogate.ipynb
+	$(BIN)/jupyter execute --inplace nbs/index.ipynb nbs/13_reference/01_scorecard.ipynb nbs/05_surrogates/03_surrogate.ipynb
 	$(MAKE) export
 
 check-tables: .venv/installed  ## run every experiment, and compare with the committed tables

@@ -44,7 +44,7 @@ def test_the_explorers_parameters_follow_the_start_and_a_refusal_is_shown():
 
 @pytest.fixture
 def lab(tmp_path):
-    shutil.copy(Path(__file__).parents[1] / "nbs/02_guides/06_widgets.ipynb", tmp_path)
+    shutil.copy(Path(__file__).parents[1] / "nbs/02_guides/12_widgets.ipynb", tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port, token = free.getsockname()[1], secrets.token_hex()
     options = [f"--port={port}", "--ip=127.0.0.1", "--no-browser", "--expose-app-in-browser", "--LabApp.news_url=None"]
@@ -57,7 +57,7 @@ def lab(tmp_path):
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | folders | {"JUPYTER_TOKEN": token}) as server:
         while server.poll() is None and not list(tmp_path.glob("_RUNTIME/jpserver-*.html")):
             time.sleep(0.2)
-        yield f"http://127.0.0.1:{port}/lab/tree/06_widgets.ipynb?token={token}"
+        yield f"http://127.0.0.1:{port}/lab/tree/12_widgets.ipynb?token={token}"
         server.terminate()
 
 
