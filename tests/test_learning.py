@@ -34,7 +34,7 @@ def served(gate):
 
 @pytest.fixture(scope="module")
 def learned(gate, served, data):
-    return hnwm.learn(gate, served, *data, **QUICK)
+    return hnwm.learn(gate, served, *data, steps=300, progress=False)
 
 
 @pytest.mark.parametrize("split", ["ood_near", "test"])
