@@ -40,7 +40,14 @@ class TensorTrust(NamedTuple):
 
 
 class SurrogateModule(nn.Module):
-    "A surrogate in torch: `module(state, horizon, params)`, in physical units. Get one from `model.module()`."
+    """A surrogate as a `torch.nn.Module`, in physical units. Get one from `model.module()`.
+
+    Example:
+        >>> module = model.module()
+        >>> gravity = torch.tensor(9.81, requires_grad=True)
+        >>> module(torch.tensor(state), 64, {"gravity": gravity})[:, 2].mean().backward()
+        >>> slope = gravity.grad  # of the mean height
+    """
 
     def __init__(self, network: Network, spec: Spec, encoder: Encoder, ranges: Ranges) -> None:
         super().__init__()
@@ -53,7 +60,19 @@ class SurrogateModule(nn.Module):
         self, state: Tensor, horizon: int, params: Mapping | None = None, actions: ArrayLike | None = None,
         guess: Tensor | None = None,
     ) -> Tensor:  # fmt: skip
-        "Predict a batch `(batch, channel, *space)`, `horizon` steps ahead. A guided model corrects `guess`."
+        """Predict `horizon` steps ahead, with gradients. Call the module itself to run it.
+
+        Args:
+            state: A float32 or float64 tensor `(batch, channel, *space)`.
+            horizon: How many steps of `dt`.
+            params: For each name a number, or an array or tensor `(batch,)`. One that is left out takes its default, if
+                it has one.
+            actions: `(batch, horizon, control)`, if the model has controls. By default zero.
+            guess: For a guided model, `model.guide(state, horizon, params)`. It serves for one leap.
+
+        Example:
+            >>> later = model.module()(torch.tensor(state), 64)
+        """
         horizon = as_horizon(horizon)
         state, columns = self.check_inputs(state, horizon, with_actions(params, actions))
         if guess is None:
@@ -72,7 +91,7 @@ class SurrogateModule(nn.Module):
         return self.leap(state, horizon, columns, guess=guess)[0]
 
     def chain(self, state: Tensor, leaps: list[int], params: dict, further: float = 0.0) -> tuple[Tensor, Tensor]:
-        "These leaps, one after another. Like `leap`, it also gives the error to expect."
+        "Internal: these leaps, one after another. Like `leap`, it also gives the error to expect."
         if self.network.guided:
             raise ValueError(
                 "a module cannot run the guide; call it for one leap with guess=model.guide(state, horizon, params), "
@@ -87,7 +106,7 @@ class SurrogateModule(nn.Module):
     def leap(
         self, state: Tensor, horizon: int, params: Mapping, further: float = 0.0, guess: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        "One leap, and the mean and the RMS over cells of the error to expect, `(batch, 2)`."
+        "Internal: one leap, and the mean and the RMS over cells of the error to expect, `(batch, 2)`."
         condition, units, passes = self.plan(state, state.new_tensor(horizon, dtype=torch.float64), params, further)
         later, expected = self.one_pass(state, condition, units, guess)
         for done in range(1, int(passes.max())):
@@ -100,7 +119,7 @@ class SurrogateModule(nn.Module):
     def plan(
         self, state: Tensor, horizon: Tensor, params: Mapping, further: float = 0.0
     ) -> tuple[Tensor, Tensor, Tensor]:
-        "For each case of a leap: the condition of one pass, the units, and the number of passes."
+        "Internal: for each case of a leap: the condition of one pass, the units, and the number of passes."
         units, time_scale, typical = own_units(self.spec, state, params)
         longest = self.fastest * self.horizon
         passes = (time_scale * horizon.clamp(max=self.horizon) / (SLACK * longest)).ceil()
@@ -111,7 +130,7 @@ class SurrogateModule(nn.Module):
     def one_pass(
         self, state: Tensor, condition: Tensor, units: Tensor, guess: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        "The network's prediction made possible, and the mean and the RMS of the error to expect."
+        "Internal: the network's prediction made possible, and the mean and the RMS of the error to expect."
         if state.ndim > 2 + len(self.spec.shape):
             return self._scene_pass(state, condition, units, guess)
         later, log_error = self.network(state, condition, units, guess)
@@ -119,7 +138,7 @@ class SurrogateModule(nn.Module):
         return self.settle(state, later, guess), unit * _mean_and_rms(log_error.clamp(max=MOST_LOG_ERROR).exp())
 
     def settle(self, state: Tensor, later: Tensor, guess: Tensor | None = None) -> Tensor:
-        "The network's prediction, made to keep the limits and the rules of the physics."
+        "Internal: the network's prediction, made to keep the limits and the rules of the physics."
         spec, scaling = self.spec, self.network.scaling
         base = state if guess is None else guess  # what the network changed
         later = hold(spec, state, later.clamp(*self._limits_around(base, base)))
@@ -157,7 +176,20 @@ class SurrogateModule(nn.Module):
     def probe(
         self, state: Tensor, horizon: int, params: Mapping | None = None, actions: ArrayLike | None = None
     ) -> TensorTrust:
-        "`hnwm.probe` with the default score, for tensors."
+        """`hnwm.probe` with the default score, for tensors. The model must have no guide.
+
+        Args:
+            state: A float32 or float64 tensor `(batch, channel, *space)`.
+            horizon: How many steps of `dt`, at least 2.
+            params: As for `forward`.
+            actions: As for `forward`.
+
+        Returns:
+            The `prediction`, `error_map`, `score` and `estimate` of a `Trust`, as a named tuple of tensors.
+
+        Example:
+            >>> score = model.module().probe(torch.tensor(state), 64).score
+        """
         horizon = as_horizon(horizon, least=2)
         if self.horizon < 2:
             raise ValueError("this model takes single steps only, so it has no second path; train on longer horizons")
@@ -174,7 +206,7 @@ class SurrogateModule(nn.Module):
         return TensorTrust(prediction, gaps.to(state.dtype), mean * root_channels, rms)
 
     def check_inputs(self, state: Tensor, horizon: int, params: Mapping | None) -> tuple[Tensor, dict[str, Tensor]]:
-        "The state, and a tensor for each parameter. Of tensors it checks names and shapes, but not values."
+        "Internal: the state, and a tensor for each parameter. Of tensors it checks names and shapes, not values."
         state = torch.as_tensor(state)
         self.spec.check_shape(tuple(state.shape))
         if state.dtype not in (torch.float32, torch.float64) or not len(state):

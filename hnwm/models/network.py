@@ -25,21 +25,43 @@ from .scaling import HORIZON_ENTRIES, Normaliser, per_cell
 # %% ../../nbs/05_surrogates/01_network.ipynb #c7
 @dataclass(frozen=True)
 class Architecture:
-    "The size of a network. The tuples have an entry for each level, finest first; a vector state has one level."
+    """The size of a network, for `fit(architecture=...)`.
+
+    The tuples have an entry for each level of the U-Net, finest first. A vector state has one level.
+
+    Args:
+        widths: Features on each level.
+        down: Residual blocks on each level, on the way down.
+        up: The same on the way back up. The coarsest level has none, so it has one entry fewer. Default ().
+        patch: Cells along each axis that make one position of the finest level. Default 1.
+        head: Width of the layer that turns a position back into its cells. Default 64.
+        embed: Width of the layers that read the horizon and the parameters. Default 32.
+        second: Kernel size of each block's second layer, 1 or 3. Default 3.
+        blend: Whether a cell may forget its old value. Default True.
+        squash: Compress large inputs. Without it, smooth dynamics stay smooth. Default True.
+        magnify: Also show each channel through a lens that enlarges values near zero. Default False.
+        plan: How many steps of actions it reads; `fit` sets it. Default 0.
+        blind: Hide the physical parameters, as the paper does. Default False.
+        ramp: Bend channels softly towards a limit of zero; `fit(quiet=...)` sets it. Default False.
+
+    Example:
+        >>> narrow = hnwm.Architecture(widths=(32,), down=(2,))
+        >>> small = hnwm.fit(train, steps=5, architecture=narrow)
+    """
 
     widths: tuple[int, ...]
-    down: tuple[int, ...]  # residual blocks on the way down
-    up: tuple[int, ...] = ()  # and on the way back up; the coarsest level has none
-    patch: int = 1  # cells along each axis that make one position of the finest level
-    head: int = 64  # width of the layer that turns a position back into its cells
-    embed: int = 32  # width of the layers that read the horizon and the parameters
-    second: int = 3  # kernel size of each block's second layer, 1 or 3
-    blend: bool = True  # whether a cell may forget its old value
-    squash: bool = True  # compress large inputs; without it, smooth dynamics stay smooth
-    magnify: bool = False  # also show each channel through a lens that enlarges values near zero
-    plan: int = 0  # how many steps of actions it reads; `fit` sets it
-    blind: bool = False  # hide the physical parameters, as the paper does
-    ramp: bool = field(default=False, repr=False)  # bend channels softly towards a limit of zero; `quiet` sets it
+    down: tuple[int, ...]
+    up: tuple[int, ...] = ()
+    patch: int = 1
+    head: int = 64
+    embed: int = 32
+    second: int = 3
+    blend: bool = True
+    squash: bool = True
+    magnify: bool = False
+    plan: int = 0
+    blind: bool = False
+    ramp: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         if not len(self.widths) == len(self.down) == len(self.up) + 1 or self.second not in (1, 3):

@@ -47,30 +47,66 @@ _POSITIONS_AT_ONCE = {"cpu": 2**14, "cuda": 2**17}  # torch takes a large batch 
 
 @dataclass(eq=False, repr=False)
 class Surrogate:
-    "A trained network that stands in for a solver. Get one from `fit` or `load`."
+    """A trained network that stands in for a solver. Get one from `fit` or `load`.
+
+    Attributes:
+        network: The torch network. To differentiate in physical units, use `module`.
+        spec: The `Spec` of its states: channels, grid, `dt`, parameters and limits.
+        horizon: The longest leap that it was trained on.
+        ranges: What it met in training. `ranges.params` has each parameter's lowest and highest value.
+        scales: The values of each parameter that the network sees as -1 and 1.
+        reach: How many half-ranges it follows a parameter beyond its training range.
+        recipe: The `Recipe` that it was trained by, as a dict.
+        history: A dict for each validation in training, with `step`, `loss`, `rmse` and more.
+        fingerprints: Hashes of its training frames, so that a gate can refuse to calibrate on them.
+        device: The torch device that it predicts on, or `None` for the fast CPU path.
+        logarithmic: The parameters that the network sees on a log scale.
+        guide: The cheap solver whose guess the network corrects, or `None`.
+        second_pass: Whether the default probe runs the network twice; `fit` decides it for a guided model.
+        climate: The means of its training data, if that was a record; `hnwm evaluate` shows them.
+
+    Example:
+        >>> hnwm.load("balls").horizon
+        64
+    """
 
     network: Network
     spec: Spec
-    horizon: int  # the longest leap that it was trained on
+    horizon: int
     ranges: Ranges
-    scales: dict[str, tuple[float, float]]  # the parameter values that the network sees as -1 and 1
-    reach: float = 1.0  # how many half-ranges it follows a parameter beyond its training range
-    recipe: dict[str, Any] = field(default_factory=dict)  # how it was trained
-    history: list[dict[str, float]] = field(default_factory=list)  # a row for each validation
-    fingerprints: Array | None = None  # hashes of its training frames, so that a gate can refuse to calibrate on them
-    device: str | None = None  # None is the fast path; a torch device runs the reference there
-    logarithmic: tuple[str, ...] = ()  # the parameters that the network sees on a log scale
-    guide: Guide | None = None  # the cheap solver whose guess the network corrects
-    second_pass: bool = True  # whether the default probe runs the network twice; `fit` decides it for a guided model
-    climate: Climate | None = None  # the means of its training data, if that was a record; `evaluate` shows them
+    scales: dict[str, tuple[float, float]]
+    reach: float = 1.0
+    recipe: dict[str, Any] = field(default_factory=dict)
+    history: list[dict[str, float]] = field(default_factory=list)
+    fingerprints: Array | None = None
+    device: str | None = None
+    logarithmic: tuple[str, ...] = ()
+    guide: Guide | None = None
+    second_pass: bool = True
+    climate: Climate | None = None
 
     @property
     def cheap(self) -> bool:
-        "Whether it is safe to call from several threads."
+        "Internal: whether it is safe to call from several threads."
         return self.guide is None or getattr(self.guide.stepper, "cheap", False)
 
     def advance(self, state: ArrayLike, horizon: int, params: Params = None, actions: ArrayLike | None = None) -> Array:
-        "Predict a batch `(batch, channel, *space)`, or a state from xarray or pandas, `horizon` steps ahead."
+        """Predict `horizon` steps ahead, with no check on the answer.
+
+        Args:
+            state: A batch `(batch, channel, *space)` in physical units, or a state from xarray or pandas.
+            horizon: How many steps of `dt`. Beyond `model.horizon`, it chains several leaps.
+            params: For each name a number or a `(batch,)` array. One that is left out takes its default, if it has one.
+            actions: `(batch, horizon, control)`, if the model has controls. They are clipped to their bounds, and are
+                zero if left out.
+
+        Returns:
+            The later states, shaped and labelled like `state`.
+
+        Example:
+            >>> model.advance(state, 64, {"gravity": 10.0}).shape
+            (8, 9)
+        """
         if is_labelled(state):
             return labelled_advance(self.advance, self.spec, state, horizon, params, actions)
         batch, horizon = self.spec.check(state), as_horizon(horizon)
@@ -82,8 +118,13 @@ class Surrogate:
     def state_from(self, frames: ArrayLike | Trajectories) -> Array:
         """The state to predict from, for a model that was trained on `data.with_history(n)`.
 
-        `frames` is `(batch, time, channel, *space)`, oldest first and `dt` apart, or `Trajectories`, or
-        xarray or pandas data with a time axis. The last `n + 1` frames of each case are used."""
+        Args:
+            frames: `(batch, time, channel, *space)`, oldest first and `dt` apart; or `Trajectories`; or xarray or
+                pandas data with a time axis. The last `n + 1` frames of each case are used.
+
+        Example:
+            >>> later = model.advance(model.state_from(train.states[:, :10]), 64)
+        """
         if not isinstance(frames, Trajectories) and not is_labelled(frames):
             return state_from(self.spec, frames)
         data = frames if isinstance(frames, Trajectories) else Trajectories(frames)
@@ -96,7 +137,7 @@ class Surrogate:
         self, state: Array, horizon: int, params: Columns, doubt: bool = False, further: float = 0.0,
         guess: Array | None = None,
     ) -> tuple[Array, Array]:  # fmt: skip
-        "One leap on checked input, however long. With `doubt`, also the mean and RMS of the error that it expects."
+        "Internal: one leap on checked input, however long. With `doubt`, also the mean and RMS error it expects."
         if guess is None and self.guide is not None:
             passes = self.passes(state, horizon, params)
             if len(passes) == 1:  # the usual case, which needs no copies
@@ -113,7 +154,7 @@ class Surrogate:
         return later, expected if doubt else expected[:, :0]
 
     def passes(self, state: Array, horizon: int, params: Columns) -> list[tuple[Array | slice, int]]:
-        "The rows and the steps of each pass of a guided leap. A case faster than any in training takes several."
+        "Internal: the rows and steps of each pass of a guided leap. A case faster than in training takes several."
         if not self.spec.scalings:
             return [(slice(None), horizon)]
         with np.errstate(all="ignore"):  # a case that has overflowed must not stop the others
@@ -125,15 +166,20 @@ class Surrogate:
         return [(longest == most, steps) for most in np.unique(longest).tolist() for steps in legs(horizon, most)]
 
     def compress(self, state: Array) -> Array:
-        # A batch with its `log=` channels on the scale that the network and the probe use.
+        "Internal: a batch with its `log=` channels on the scale that the network and the probe use."
         scaling = self.network.scaling
         return scaling.compress(torch.tensor(np.ascontiguousarray(state), device=scaling.centre.device)).cpu().numpy()
 
     def module(self) -> SurrogateModule:
-        "A differentiable `torch.nn.Module` with the same weights: `module(state, horizon, params)`, in physical units."
+        """A differentiable `SurrogateModule` that shares this model's weights.
+
+        Example:
+            >>> later = model.module()(torch.tensor(state), 64)
+        """
         return SurrogateModule(self.network, self.spec, self.encoder(), self.ranges).eval()
 
     def encoder(self) -> Encoder:
+        "Internal: what turns a horizon and parameters into the network's condition."
         params = {
             name: ParamScale.of(ends, self.ranges.params[name], name in self.logarithmic)
             for name, ends in self.scales.items()
@@ -141,12 +187,30 @@ class Surrogate:
         return Encoder(self.horizon, {} if self.network.architecture.blind else params, self.reach, self.spec.controls)
 
     def to(self, device: Device) -> Self:
-        "A copy that predicts with torch on `device`, such as 'cuda', or on the fast CPU path for `None`."
+        """A copy that predicts on another device.
+
+        Args:
+            device: A torch device, such as "cuda" or "cpu", or `None` for the fast CPU path.
+
+        Example:
+            >>> model.to("cpu").device
+            'cpu'
+        """
         name = None if device is None else str(torch.device(device))
         return replace(self, network=copy.deepcopy(self.network).to(name or "cpu"), device=name)
 
     def resized(self, shape: tuple[int, ...]) -> Self:
-        "The same weights for a larger or smaller domain with the same cell size. Calibrate again before trusting it."
+        """The same weights for a larger or smaller domain with the same cell size.
+
+        Calibrate again before trusting it. A model with a guide or with missing cells cannot be resized.
+
+        Args:
+            shape: Cells along each space axis of the new domain.
+
+        Example:
+            >>> hnwm.load("oregonator").resized((64, 96)).spec.shape
+            (64, 96)
+        """
         if self.guide is not None:
             raise ValueError("a guided model is tied to the domain of its guide; train one on the new domain")
         if self.spec.missing is not None:
@@ -159,20 +223,42 @@ class Surrogate:
         return replace(self, spec=replace(self.spec, shape=shape, symmetries=tuple(moves), fixed=fixed), climate=None)
 
     def pack(self) -> tuple[dict[str, Array], dict[str, Any]]:
+        "Internal: as arrays and a JSON record."
         return pack(self)
 
     def save(self, path: PathLike) -> None:
-        "Write one safetensors file with everything needed to predict."
+        """Write one safetensors file, for `load`.
+
+        Args:
+            path: The file to write. One that exists is replaced.
+
+        Example:
+            >>> model.save("model.safetensors")
+        """
         store(path, "model", *self.pack())
 
     def export(self, path: PathLike, dtype: type = np.float32) -> None:
-        "Write `advance` as an ONNX file, with inputs `state`, `horizon` and each parameter. Needs the `onnx` extra."
+        """Write `advance` as an ONNX file. It needs the `onnx` extra, and a model with no guide.
+
+        The file's inputs are `state`, `horizon`, each parameter and any `actions`. Its output is `later`.
+
+        Args:
+            path: The file to write. One that exists is replaced.
+            dtype: The type of the file's states, `np.float32` or `np.float64`. Default np.float32.
+
+        Example:
+            >>> model.export("model.onnx")  # doctest: +SKIP
+        """
         if self.guide is not None:
             raise ValueError("an ONNX file cannot hold the solver that guides this model; export one without a guide")
         export_onnx(self.to("cpu").module(), path, dtype)
 
     def plot(self) -> "Figure":
-        "Draw the training curves: the loss, and the validation error beside that of predicting no change."
+        """Draw the training curves: the loss, and the validation error beside that of predicting no change.
+
+        Example:
+            >>> figure = model.plot()
+        """
         import matplotlib.pyplot as plt  # here, since it is slow to import
 
         if not self.history:
@@ -196,10 +282,11 @@ class Surrogate:
 
     @property
     def compiled(self) -> bool:
+        "Internal: whether it may take the fast CPU path."
         return self.device is None and not self.network.custom_backbone
 
     def revision(self) -> int:
-        # A number that changes when the weights do, by which a gate notices.
+        "Internal: a number that changes when the weights do, by which a gate notices."
         if fast_path := self._current_fast_path():
             return fast_path.watch._checksum
         return hash(tuple((tensor.data_ptr(), tensor._version) for tensor in self.network.parameters()))
@@ -341,6 +428,20 @@ def model_file(name: PathLike) -> Path:
 
 
 def load(name: PathLike, network: Backbone | None = None, guide: Stepper | None = None) -> Surrogate:
-    "A shipped model, such as 'euler-guided', or the one in a file. Pass your own `network` or `guide` as in `fit`."
+    """Open a shipped model, or the one in a file.
+
+    Args:
+        name: The path of a model, gate or checkpoint file, or one of "balls", "euler", "oregonator", "euler-guided",
+            "oregonator-guided" and "euler3d-guided".
+        network: The class that was given to `fit(network=...)`, if any.
+        guide: The solver that was given to `fit(guide=...)`, unless it was an `Euler` or an `Oregonator`.
+
+    Returns:
+        A `Surrogate`.
+
+    Example:
+        >>> hnwm.load("euler").spec.shape
+        (128, 128)
+    """
     arrays, record = restore(model_file(name), "model", "gate", "checkpoint")
     return unpack(arrays, record, network, guide)

@@ -200,10 +200,29 @@ def fit(
     guide: Stepper | None = None, device: Device = None, checkpoint: PathLike | None = None,
     progress: bool = True, **settings: Any,
 ) -> Surrogate:  # fmt: skip
-    """Train a surrogate. `settings` are fields of `Recipe`. With `checkpoint`, the same call resumes if interrupted.
+    """Train a surrogate.
 
-    `network` is a backbone of your own: a class `Mine(inputs, outputs, conditions)` with `forward(x, condition)`.
-    `guide` is a cheap solver, on the same grid or a coarser one, whose answers the network learns to correct."""
+    Args:
+        train: The `Trajectories` to learn from.
+        val: Trajectories by which to pick the best weights. By default a tenth of `train` is held back, from 2 to 1,024
+            trajectories; of fewer than five, the last fifth of each.
+        network: A backbone of your own, in place of the built-in one: a class `Mine(inputs, outputs, conditions)` whose
+            `forward(x, condition)` maps `(batch, inputs, *space)` to `(batch, outputs, *space)`.
+        guide: A cheap solver, on the same grid or a coarser one, whose answers the network learns to correct.
+        device: "cpu" or "cuda". By default a GPU, if there is one.
+        checkpoint: A file to keep the run in. If it is interrupted, the same call resumes.
+        progress: Show a progress bar. Default True.
+        **settings: Any field of `Recipe`. The usual ones are the budget, as `minutes` or `steps` (by default five
+            minutes); `horizons`, the leaps to learn (by default 1 to 64); and `seed` (by default 0).
+
+    Returns:
+        A `Surrogate`, on the CPU.
+
+    Example:
+        >>> quick = hnwm.fit(train, steps=5, horizons=range(1, 17))  # in earnest, minutes=10
+        >>> quick.horizon
+        16
+    """
     began = time.perf_counter()
     if not isinstance(train, Trajectories):
         raise ValueError(

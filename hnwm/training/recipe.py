@@ -23,31 +23,64 @@ _DEFAULT_MINUTES = 5
 
 @dataclass(frozen=True)
 class Recipe:
-    "How to train."
+    """How to train. Pass any of these to `fit` by name.
 
-    minutes: float | None = None  # a budget in time, reading data included; five minutes if neither budget is given
-    steps: int | None = None  # or in steps, which repeats exactly for a seed on the same machine and threads
+    Args:
+        minutes: A budget in time, reading data included. With neither budget, it is five minutes.
+        steps: A budget in steps, in place of `minutes`. It repeats exactly for a seed, on the same machine and threads.
+        seed: Of the first weights, the batches and the data that is held back. Default 0.
+        architecture: An `Architecture`. By default one is chosen to suit the state and `speed_up`.
+        horizons: The leaps to learn. By default 1 to 64, or 1 to 8 with actions, as far as the data allows.
+        batch: Cases in a step. By default 256 for a vector, and from 64 down to 8 as a grid grows.
+        learning_rate: The peak rate. It warms up for 2% of the budget, then falls linearly to zero. Default 0.004.
+        weight_decay: Of the matrices that Muon trains. Default 0.1.
+        muon: Train hidden matrices with Muon. False uses AdamW for every weight. Default True.
+        physical: Weigh the channels in their own units, in place of equally. Default False.
+        reach: How many half-ranges to follow a parameter beyond its training range. Default 1.0.
+        chained: The share of steps that supervise two half leaps; not with a guide. Default 0.0.
+        consistency: The weight of the self-consistency loss; not with a guide. Default 0.0.
+        validations: How many times to validate, evenly through the budget. Default 20.
+        keep_best: Return the best validated weights, in place of the last. Default True.
+        memory: Bytes to hold at once, of data that is read from disk. Default 2e9.
+        reuse: Cases drawn from each trajectory of such data before it is swapped out. Default 128.
+        bfloat16: Train the layers in 16 bits, which is quicker on hardware that has them. Default False.
+        crop: Train a guided model on crops of this many cells a side. By default it sees whole states.
+        from_start: The share of cases set aside to start from frame 0. If it is left out and `log` channels start at
+            zero, `fit` uses a quarter. Default 0.0.
+        speed_up: How many times faster than the solver one pass should be, by default 40. It sizes the network, given
+            data from `simulate`, a budget in minutes and no `architecture`.
+        feedback: For long runs: chains of two leaps to add, as a share of a batch. Default 0.0.
+        quiet: The weight, from 0 to 1, of the error in logs, for channels whose lower limit is 0. Default 0.0.
+
+    Example:
+        >>> tuned = hnwm.fit(train, steps=5, batch=32, learning_rate=0.001)
+        >>> tuned.recipe["batch"]
+        32
+    """
+
+    minutes: float | None = None
+    steps: int | None = None
     seed: int = 0
     architecture: Architecture | None = None
-    horizons: Sequence[int] | None = None  # by default 1 to 64 (8 with actions), as far as the data allows
+    horizons: Sequence[int] | None = None
     batch: int | None = None
-    learning_rate: float = 0.004  # the peak: it warms up for 2% of the budget, then falls linearly to zero
+    learning_rate: float = 0.004
     weight_decay: float = 0.1
-    muon: bool = True  # False uses AdamW for every weight
-    physical: bool = False  # weigh channels in their own units, in place of equally
-    reach: float = 1.0  # how many half-ranges to follow a parameter beyond its training range
-    chained: float = 0.0  # share of steps that supervise two half leaps
-    consistency: float = 0.0  # weight of the self-consistency loss
-    validations: int = 20  # how many times to validate, evenly through the budget
-    keep_best: bool = True  # return the best validated weights, in place of the last
-    memory: float = 2e9  # bytes of lazy data held at once
-    reuse: int = 128  # cases drawn from each lazy trajectory before it is swapped out
-    bfloat16: bool = field(default=False, repr=False)  # train the layers in 16 bits: quicker on hardware that has them
-    crop: int | None = field(default=None, repr=False)  # train a guided model on crops of this many cells a side
-    from_start: float = field(default=0.0, repr=False)  # share of cases set aside to start from frame 0
-    speed_up: float | None = field(default=None, repr=False)  # of one pass over the solver, to size the network; 40
-    feedback: float = field(default=0.0, repr=False)  # for long runs: chains of two leaps added, as a share of a batch
-    quiet: float = field(default=0.0, repr=False)  # weight of the error in logs, for channels whose lower limit is 0
+    muon: bool = True
+    physical: bool = False
+    reach: float = 1.0
+    chained: float = 0.0
+    consistency: float = 0.0
+    validations: int = 20
+    keep_best: bool = True
+    memory: float = 2e9
+    reuse: int = 128
+    bfloat16: bool = field(default=False, repr=False)
+    crop: int | None = field(default=None, repr=False)
+    from_start: float = field(default=0.0, repr=False)
+    speed_up: float | None = field(default=None, repr=False)
+    feedback: float = field(default=0.0, repr=False)
+    quiet: float = field(default=0.0, repr=False)
 
     def __post_init__(self) -> None:
         if not (0 <= self.feedback <= 1 and 0 <= self.quiet <= 1):
@@ -68,10 +101,11 @@ class Recipe:
 
     @property
     def seconds(self) -> float:
+        "Internal: the budget in time."
         return 60 * (self.minutes or _DEFAULT_MINUTES)
 
     def used(self, step: int, seconds: float) -> float:
-        "The share of the budget that is spent."
+        "Internal: the share of the budget that is spent."
         return step / self.steps if self.steps else seconds / self.seconds
 
 # %% ../../nbs/05_surrogates/06_recipe.ipynb #c7

@@ -85,7 +85,7 @@ def survey_of(
         survey.add_trajectories(val, steps, seed, bar.update)
     return survey
 
-# %% ../../nbs/07_gate/02_gate.ipynb #c12
+# %% ../../nbs/07_gate/02_gate.ipynb #3730e027
 @runtime_checkable
 class Packable(Protocol):
     "A model that can be written to a file."
@@ -106,17 +106,33 @@ def _listed(one_or_several: Any) -> list[Any]:
 
 @dataclass(eq=False, repr=False)
 class Gate:
-    "A model that falls back on a solver."
+    """A model that falls back on a solver. Call `calibrate`, then `run` or `advance`.
 
-    model: Stepper | Sequence[Stepper]  # or several, cheapest first
+    Args:
+        model: A `Surrogate`, or anything with `advance`. A list of them, cheapest first, makes tiers.
+        solver: What answers the deferred cases: anything with `advance`. With none, `run` only marks them.
+        score: Which of `probe`'s scores to judge by, such as "paper" for plain step doubling. Default "default".
+        check_ranges: Defer parameters and states unlike those of training and calibration. Default True.
+        executor: A `concurrent.futures.Executor` to run the solver on. By default it runs in this process.
+        audit: With a solver and a promise, solve a few accepted cases to check that it holds. Default True.
+        seed: Of those spot checks. Default 0.
+        calibration: A `Calibration` made earlier, or one for each model. By default `calibrate` makes it.
+        reopen: With spot checks, accept unfamiliar cases once solved ones like them show that it is safe. Default True.
+
+    Example:
+        >>> gate = hnwm.Gate(model, system).calibrate(val, tolerance=0.05, horizons=[64])
+        >>> result = gate.run(state, 64)
+    """
+
+    model: Stepper | Sequence[Stepper]
     solver: Stepper | None = None
-    score: str = "default"  # or another of `probe`'s, such as "paper" for plain step doubling
-    check_ranges: bool = True  # defer parameters and states unlike those of training and calibration
-    executor: Executor | None = None  # where the solver runs
-    audit: bool = True  # with a solver and a tolerance, solve a few accepted cases to check the promise
-    seed: int = 0  # of the spot checks
-    calibration: Calibration | Sequence[Calibration] | None = None  # one for each model
-    reopen: bool = True  # with spot checks, accept unfamiliar cases once solved ones like them show that it is safe
+    score: str = "default"
+    check_ranges: bool = True
+    executor: Executor | None = None
+    audit: bool = True
+    seed: int = 0
+    calibration: Calibration | Sequence[Calibration] | None = None
+    reopen: bool = True
 
     def __post_init__(self) -> None:
         self.seed = as_count(self.seed, "seed", 0)
@@ -137,7 +153,7 @@ class Gate:
         return [first, *later]
 
     def tiers(self) -> list[Tier]:
-        # If any part has been replaced or changed since the last call, the parts are checked against each other again.
+        "Internal: each model with its calibration. Parts that have changed are checked against each other again."
         if not self.calibration:
             raise ValueError(
                 "the gate is not calibrated; call gate.calibrate(val, keep=0.75), or with tolerance=, first"
@@ -159,7 +175,7 @@ class Gate:
         return [*_listed(self.model), *_listed(self.calibration), *settings]
 
     def survey(self, rule: Rule, spec: Spec | None = None) -> Survey:
-        # `spec` describes the data, in case the model and the solver do not.
+        "Internal: an empty survey. `spec` describes the data, in case the model and the solver do not."
         first, *later = self._examiners()
         return Survey(first, rule, later, spec)
 
@@ -169,15 +185,38 @@ class Gate:
         horizons: Sequence[int] | None = None, params: Params = None, actions: ArrayLike | None = None,
         block: int | None = None, seed: int = 0, progress: bool = True,
     ) -> Self:  # fmt: skip
-        """Fix the thresholds on data that the model was not trained on.
+        """Fix the thresholds, on data that the model was not trained on.
 
-        `val` is trajectories, or your own questions: `Cases`, or a batch of states with their `params` and `actions`,
-        which the solver then answers. Ask for a share of cases to `keep`, or for a promise: with this `confidence`, at
-        most `risk` of the accepted cases are over tolerance. `tolerance` is an RMSE, or a dict with one for each
-        channel that matters. `rtol` limits each channel's RMSE over its true RMS; `tolerance` adds to what it allows.
-        `horizons` are the leaps to cover. Fewer than five trajectories are cut into blocks, as long records; `block`
-        does so for any number, and is the fewest frames in one.
-        `seed` picks the start frames, and `progress` shows a bar."""
+        Ask either for a share of cases to `keep`, or for a promise: with this `confidence`, at most `risk` of the
+        accepted cases are over `tolerance` or `rtol`. At the default risk and confidence, a promise needs at least 46
+        independent trajectories, and a few hundred to accept most good cases.
+
+        Args:
+            val: `Trajectories`, or your own questions: `Cases`, a list of them, or a batch of states, which the solver
+                then answers.
+            keep: The share of cases to accept, from 0 to 1. It promises nothing about their error.
+            tolerance: The RMSE to stay under, in physical units, or a dict with one for each channel that matters.
+            rtol: What each channel's RMSE must stay under, as a share of its true RMS. A `tolerance` adds to what it
+                allows.
+            risk: The share of accepted cases that may be over tolerance. Default 0.05.
+            confidence: The chance, over the draw of `val`, that the promise holds. Default 0.9.
+            horizons: The leaps to cover; any other is deferred. By default 2 to the model's longest leap, as far as the
+                trajectories allow, and for a batch of states that leap alone. `Cases` hold their own.
+            params: The parameters of a batch of states: for each name a number or a `(batch,)` array.
+            actions: The actions of a batch of states, `(batch, longest horizon, control)`.
+            block: Cut the trajectories, as long records, into independent blocks of at least this many frames. By
+                default they are cut only if there are fewer than five.
+            seed: Picks the start frames. Default 0.
+            progress: Show a progress bar. Default True.
+
+        Returns:
+            The gate itself. Print it to see what it promises and expects to keep.
+
+        Example:
+            >>> gate = hnwm.Gate(model, system).calibrate(val, tolerance={"z": 0.02, "vz": 0.2}, horizons=[64])
+            >>> print(gate.rule)
+            with 90% confidence, at most 5% of accepted predictions have RMSE over 0.02 in z or 0.2 in vz
+        """
         rule = Rule(keep, tolerance, risk, confidence, rtol)
         survey = self.survey(rule, val.spec if isinstance(val, Trajectories) else None)
         batches = [val] if isinstance(val, Cases) else val if isinstance(val, list | tuple) else []
@@ -204,7 +243,17 @@ class Gate:
         return self.calibrate_from(survey)
 
     def calibrate_on(self, batches: Iterable[Cases], rule: Rule, total: int = 0) -> Self:
-        "Calibrate on ready-made cases, which for a promise must be independent. `total` sizes a progress bar."
+        """Calibrate on batches of cases as they come, so that they need not all be in memory.
+
+        Args:
+            batches: An iterable of `Cases`. For a promise, the cases must be independent.
+            rule: The `Rule` to calibrate to.
+            total: The number of cases, for a progress bar; 0 shows none. Default 0.
+
+        Example:
+            >>> batches = (val.cases(horizon) for horizon in (16, 64))
+            >>> streamed = hnwm.Gate(model, system).calibrate_on(batches, hnwm.Rule(keep=0.75))
+        """
         survey = self.survey(rule)
         with progress_bar(total, "calibrating", bool(total)) as bar:
             for cases in batches:
@@ -213,6 +262,7 @@ class Gate:
         return self.calibrate_from(survey)
 
     def calibrate_from(self, survey: Survey) -> Self:
+        "Internal: calibrate on a survey that is complete."
         found = calibrate_tiers(survey, self.audit)
         self.calibration = found if isinstance(self.model, list | tuple) else found[0]
         solver_error = survey.reference.solver_error if survey.reference else None  # the survey has just checked it
@@ -230,7 +280,22 @@ class Gate:
         return calibrations[-1].advice(unless=[horizon for one in calibrations for horizon in one.open_horizons])
 
     def run(self, state: ArrayLike, horizon: int, params: Params = None, actions: ArrayLike | None = None) -> Result:
-        "Answer each case by the model or the solver, and say which, why and how well."
+        """Answer each case by the model or the solver, and say which, why and how well.
+
+        Args:
+            state: A batch `(batch, channel, *space)` in physical units, or a state from xarray or pandas.
+            horizon: How many steps of `dt`. One that was not calibrated is deferred.
+            params: For each name a number or a `(batch,)` array. One that is left out takes its default, if it has one.
+            actions: `(batch, horizon, control)`, if there are controls. By default zero.
+
+        Returns:
+            A `Result`. If the solver fails on a case, that case is NaN and there is a warning.
+
+        Example:
+            >>> result = gate.run(state, 64, {"gravity": 30.0})  # far outside the training range
+            >>> print(result.reason[0])
+            params
+        """
         if is_labelled(state) and (spec := self.tiers()[0].examiner.spec):
             labelled = Labelled(state, spec, params)
             result = self.run(labelled.batch, horizon, labelled.params, actions)
@@ -242,7 +307,22 @@ class Gate:
         return result
 
     def advance(self, state: ArrayLike, horizon: int, params: Params = None, actions: ArrayLike | None = None) -> Array:
-        "The answers alone. With no way to mark a case, it raises if any has no trustworthy answer."
+        """The answers of `run` alone, so that a gate can stand wherever a solver does.
+
+        Args:
+            state: As for `run`.
+            horizon: As for `run`.
+            params: As for `run`.
+            actions: As for `run`.
+
+        Raises:
+            SolverError: If the solver fails on a case.
+            ValueError: If a case is deferred and there is no solver.
+
+        Example:
+            >>> gate.advance(state, 64).shape
+            (8, 9)
+        """
         if is_labelled(state) and (spec := self.tiers()[0].examiner.spec):
             return labelled_advance(self.advance, spec, state, horizon, params, actions)
         result = self._run(state, horizon, with_actions(params, actions), keep_start=False)
@@ -260,14 +340,23 @@ class Gate:
         return answer(start, horizon, columns, Policy(self.audit, self.reopen, self.seed, tiers), keep_start)
 
     def error(self, prediction: ArrayLike, truth: ArrayLike) -> Array:
-        "The error of each case of a batch `prediction` against `truth`, as the promise and `Result.bound` measure it."
+        """The error of each case, as the promise and `Result.bound` measure it.
+
+        Args:
+            prediction: A batch of states.
+            truth: The true states, of the same shape.
+
+        Example:
+            >>> gate.error(model.advance(state, 64), system.advance(state, 64)).shape
+            (8,)
+        """
         first = self.tiers()[0]
         prediction, truth = (unlabelled(side, first.examiner.spec)[0] for side in (prediction, truth))
         return first.calibration.yardstick(as_array(prediction, "prediction"), as_array(truth, "truth"))
 
     @property
     def rule(self) -> Rule | None:
-        "What it was calibrated to do."
+        "The `Rule` that it was calibrated to, or `None`."
         return _listed(self.calibration)[0].rule if self.calibration else None
 
     @property
@@ -284,11 +373,20 @@ class Gate:
 
     @property
     def spot_checks(self) -> Audit:
-        "What the first model's spot checks have found."
+        "The first model's spot checks: counts of the cases `seen`, `checked` and `failed`, and of `alarms`."
         return self.tiers()[0].audit
 
     def save(self, path: PathLike) -> None:
-        "Write the models, the calibration and what the spot checks have found to one file, for `load_gate`."
+        """Write the models, the calibration and what the spot checks have found to one file, for `load_gate`.
+
+        The solver is not saved. If a model is not a `Surrogate`, save `gate.calibration` instead.
+
+        Args:
+            path: The file to write. One that exists is replaced.
+
+        Example:
+            >>> gate.save("gate.safetensors")
+        """
         arrays: dict[str, Array] = {}
         records: list[dict[str, Any]] = []
         for index, tier in enumerate(self.tiers()):

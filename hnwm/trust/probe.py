@@ -34,17 +34,30 @@ from ..core.steppers import Limited, check_inputs, checked_advance, finite, spec
 from ..core.symmetry import Symmetry
 from ..metrics import case_mean, channel_rmse, error_map, mean_and_rms
 
-# %% ../../nbs/06_trust/01_probe.ipynb #c7
+# %% ../../nbs/06_trust/01_probe.ipynb #5c68415d
 @dataclass(frozen=True, repr=False)
 class Trust:
-    "A prediction, where it may be wrong, and how much."
+    """A prediction, where it may be wrong, and how much. `probe` returns one.
 
-    prediction: Array  # (batch, channel, *space): the same as `model.advance`
-    error_map: Array  # (batch, *space): the distance between the two paths in each cell
-    score: Array  # (batch,): higher is less trustworthy; infinite if either path is not finite
-    estimate: Array  # (batch,): the RMSE that the default score expects; for any other, the score again
-    # With `log=` channels, the default map, score and estimate measure those channels by their relative error.
-    channel_gaps: Array | None = None  # (batch, channel), if asked for: the RMSE between the paths, in physical units
+    With `log=` channels, the default map, score and estimate measure those channels by their relative error.
+
+    Attributes:
+        prediction: `(batch, channel, *space)`: the same as `model.advance`.
+        error_map: `(batch, *space)`: the distance between the two paths in each cell.
+        score: `(batch,)`: higher is less trustworthy. It is infinite if either path is not finite.
+        estimate: `(batch,)`: the RMSE that the default score expects. For any other score, the score again.
+        channel_gaps: `None`, except inside a gate: there, each channel's RMSE between the paths.
+
+    Example:
+        >>> trust = hnwm.probe(model, state, 64)
+        >>> least_trusted = trust.prediction[trust.score.argmax()]
+    """
+
+    prediction: Array
+    error_map: Array
+    score: Array
+    estimate: Array
+    channel_gaps: Array | None = None
 
     def __repr__(self) -> str:
         span = f", scores {self.score.min():.3g} to {self.score.max():.3g}" if len(self.score) else ""
@@ -275,7 +288,25 @@ def probe(
     model: Stepper, state: ArrayLike, horizon: int, params: Params = None, score: str = "default",
     actions: ArrayLike | None = None,
 ) -> Trust:  # fmt: skip
-    "Predict, and say how far to trust it. `score='paper'` is plain step doubling, which any other model gets too."
+    """Predict, and say how far to trust it, by reaching the same future along two paths.
+
+    Args:
+        model: A `Surrogate`. Anything else with `advance` gets plain step doubling, whatever the `score`.
+        state: A batch `(batch, channel, *space)` in physical units, or a state from xarray or pandas.
+        horizon: How many steps of `dt`, at least 2.
+        params: For each name a number or a `(batch,)` array. One that is left out takes its default, if it has one.
+        score: "paper" is plain step doubling: one leap against two half leaps. "default" takes the second path through
+            a mirror, or in half leaps if there is none, and adds the error that the network expects. "doubled" takes
+            the mirror and the half leaps at once. Default "default".
+        actions: `(batch, horizon, control)`, if the model has controls. By default zero.
+
+    Returns:
+        A `Trust`.
+
+    Example:
+        >>> hnwm.probe(model, state, 64).score.shape
+        (8,)
+    """
     run, horizon = prober(model, score), as_horizon(horizon, least=2)
     if is_labelled(state) and (spec := spec_of(model)):
         labelled = Labelled(state, spec, params)
