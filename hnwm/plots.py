@@ -16,21 +16,23 @@ from .core import Array
 from .core.spec import Spec
 from .metrics import error_map
 
-# %% ../nbs/12_internals/13_plots.ipynb #c5
+# %% ../nbs/12_internals/13_plots.ipynb #e1a34c07
 _TITLES = ("input", "prediction", "truth", "trust map", "true error")
+_LETTERS_ACROSS = 20  # about as many as fit under one panel
 
 
 def _image(panel: Any, values: Array, spec: Spec, style: dict[str, Any]) -> Any:
     values = values[..., values.shape[2] // 2] if values.ndim == 3 else values
     width, height = np.multiply(values.shape, spec.spacing or 1)
     panel.set(xlabel="x" if spec.spacing else "x (cells)")
+    panel.locator_params(nbins=3)
     return panel.imshow(values.T, origin="lower", extent=(0, width, 0, height), **style)
 
 
 def _points(panel: Any, places: Array, values: Array, spec: Spec, style: dict[str, Any]) -> Any:
     for axis, name in zip("xyz", spec.channels, strict=False):
         panel.set(**{f"{axis}label": name, f"{axis}lim": spec.limits.get(name)})
-        getattr(panel, f"{axis}axis").labelpad = -4
+        getattr(panel, f"{axis}axis").labelpad = -2
     panel.tick_params(labelsize=7, pad=-3)
     panel.locator_params(nbins=3)
     panel.set_box_aspect((1, 1, 1), zoom=0.85)
@@ -40,7 +42,7 @@ def _points(panel: Any, places: Array, values: Array, spec: Spec, style: dict[st
 def _name(spec: Spec, channel: int) -> str:
     return spec.channels[channel].replace("$", r"\$")
 
-# %% ../nbs/12_internals/13_plots.ipynb #c6
+# %% ../nbs/12_internals/13_plots.ipynb #74810823
 def draw_field(panel: Any, spec: Spec, values: Array, state: Array, **style: Any) -> Any:
     "One value for each cell, body or channel of `state`. Returns what a colour bar needs, if the picture has colours."
     if state.ndim > 1 + len(spec.shape):
@@ -51,10 +53,13 @@ def draw_field(panel: Any, spec: Spec, values: Array, state: Array, **style: Any
         panel.plot(np.arange(len(values)) * (spec.spacing or 1), values, color="C0")
         panel.set(xlabel="x" if spec.spacing else "x (cells)")
     else:
-        panel.bar([_name(spec, c) for c in range(len(values))] if np.ndim(values) else [""], values, color="C0")
+        names = [_name(spec, c) for c in range(len(values))] if np.ndim(values) else [""]
+        panel.bar(names, values, color="C0")
+        if len(names) * (max(map(len, names)) + 1) > _LETTERS_ACROSS:
+            panel.tick_params("x", labelrotation=90)
     return None
 
-# %% ../nbs/12_internals/13_plots.ipynb #c8
+# %% ../nbs/12_internals/13_plots.ipynb #40eebb1b
 def _draw_group(
     figure: Figure,
     panels: Sequence[Any],
@@ -111,9 +116,11 @@ def five_panels(
         shown, label = [one[channel] for one in states], _name(spec, channel)
     else:
         shown, label = [one[: len(spec.observed)] for one in states], "value"
-    scaled_by = shown[1:] if len(spec.shape) > 1 else shown  # a blast's first frame would hide the rest
-    low, high = np.nanmin(scaled_by), np.nanmax(scaled_by)
-    _draw_group(figure, panels[:3], spec, shown, states, label, cmap="viridis", vmin=low, vmax=high)
+    # Each group is some panels, and the fields that set their scale. A blast's first frame would hide what follows it.
+    groups = [(slice(1), shown), (slice(1, 3), shown[1:])] if len(spec.shape) > 1 else [(slice(3), shown)]
+    for group, scaled_by in groups:
+        scale = {"cmap": "viridis", "vmin": np.nanmin(scaled_by), "vmax": np.nanmax(scaled_by)}
+        _draw_group(figure, panels[group], spec, shown[group], states[group], label, **scale)
 
     maps = [trust_map, error_map(prediction[None], truth[None], spec)[0]]
     if spec.missing is not None:
