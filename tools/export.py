@@ -24,8 +24,12 @@ def readme() -> str:
             parts.append(cell.source)
         elif cell.cell_type == "code" and not cell.source.startswith(("#| hide", "#| echo: false")):
             parts.append(f"```python\n{cell.source}\n```")
+        if cell.cell_type == "code" and not cell.outputs and not cell.source.startswith("#| hide"):
+            sys.exit("nbs/index.ipynb lacks an output that README.md quotes; run that notebook and save it")
         for output in cell.get("outputs", []):
             data = output.get("data", {})
+            if "application/vnd.jupyter.widget-view+json" in data:  # a progress bar
+                continue
             parts.append(
                 data.get("text/markdown") or f"```text\n{(output.get('text') or data['text/plain']).rstrip()}\n```"
             )
