@@ -15,8 +15,8 @@ test: .venv/installed  ## lint, types, export drift, the chapters, pytest
 	OMP_NUM_THREADS=1 MPLBACKEND=agg $(BIN)/nbdev_test --n_workers 2
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
-lab: .venv/installed  ## read and run the notebooks
-	$(BIN)/jupyter lab nbs
+lab: .venv/installed  ## read and run the notebooks, from the front page
+	$(BIN)/jupyter lab --config=tools/lab/config.py
 
 export: .venv/installed  ## after editing a notebook: rewrite hnwm/ and README.md
 	$(BIN)/nbdev_clean
