@@ -12,15 +12,15 @@ jobs:
     env:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # torch without CUDA
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - uses: quarto-dev/quarto-actions/setup@v2
         with:
           version: 1.9.38
       - run: make docs
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: _docs
   publish:
@@ -34,4 +34,4 @@ jobs:
       url: ${{ steps.pages.outputs.page_url }}
     steps:
       - id: pages
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

@@ -12,8 +12,8 @@ jobs:
     env:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # torch without CUDA
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
           cache: pip
