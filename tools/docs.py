@@ -22,21 +22,28 @@ from nbdev.process import NBProcessor
 ROOT = Path(__file__).parents[1]
 WORK, SITE = ROOT / "_proc", ROOT / "_docs"
 IMPORTS = r"((import |from |%|    \w+,|\)).*\n|\n)+"
+EXPERIMENT = "- categories: [experiment]"
+TO_RESULTS = "This page gives the method and its code first. Go to [the results at full size](#at-full-size)."
 
 
 def prepare(path: Path) -> None:
     """Copy a notebook to the working folder, with links that work there and each widget as its still picture."""
     notebook, copy = nbformat.read(path, 4), WORK / path.relative_to(ROOT / "nbs")
     to_root = "../" * len(path.relative_to(ROOT).parents[:-1])  # the site has no nbs/ folder to climb out of
+    relink = f"]({to_root}", f"]({to_root.removeprefix('../')}"
     for cell in notebook.cells:
         cell.source = re.sub(r"#\| (export|notest)\n|\n- skip_exec: true", "", cell.source)
-        cell.source = cell.source.replace(f"]({to_root}", f"]({to_root.removeprefix('../')}")
+        cell.source = cell.source.replace(*relink)
         if cell.cell_type == "code" and re.fullmatch(IMPORTS, cell.source + "\n"):
             cell.source = f"#| code-fold: true\n#| code-summary: Imports\n{cell.source}"
-        for output in cell.get("outputs", []):
-            output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
+        for data in (output.get("data", {}) for output in cell.get("outputs", [])):
+            data.pop("application/vnd.jupyter.widget-view+json", None)
+            if "text/markdown" in data:
+                data["text/markdown"] = data["text/markdown"].replace(*relink)
     notebook.cells = [cell for cell in notebook.cells if not cell.source.startswith("#| default_exp")]
     title, summary, *rest = notebook.cells[0].source.split("\n\n", 2)  # nbdev keeps only the first two of these
+    if rest and EXPERIMENT in rest[0]:
+        rest = [TO_RESULTS, rest[0].replace(EXPERIMENT, "")]
     notebook.cells[:1] = map(nbformat.v4.new_markdown_cell, [f"{title}\n\n{summary}", *rest])
     copy.parent.mkdir(exist_ok=True)
     nbformat.write(notebook, copy)
@@ -59,7 +66,7 @@ def configuration() -> dict:
     return {
         "project": {"type": "website", "resources": ["CITATION.cff"]},
         "website": website | {"sidebar": {"style": "docked", "collapse-level": 1, "contents": sidebar}},
-        "format": {"html": html | {"css": "style.css"}},
+        "format": {"html": html | {"css": "style.css", "code-overflow": "wrap", "tbl-colwidths": False}},
         "execute": {"enabled": False},
     }
 

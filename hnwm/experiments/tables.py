@@ -60,7 +60,7 @@ def write_figure(name: str, figure: Figure, out: PathLike) -> None:
     with atomic(scratch(out) / "figures" / f"{name}.png") as draft:
         figure.savefig(draft, dpi=130)
 
-# %% ../../nbs/12_internals/14_tables.ipynb #c8
+# %% ../../nbs/12_internals/14_tables.ipynb #499b2baa
 def _measured(value: Any) -> dict[str, float]:
     return dict(zip(("value", "low", "high"), value if isinstance(value, tuple) else [value], strict=False))
 
@@ -97,7 +97,10 @@ class Report:
         names = {"system": self.system, "split": split, "method": self.name, "seed": self.seed, "metric": metric}
         self.claims.append({**names, **_measured(ours), "claim": text, "published": published, "holds": bool(holds)})
 
-    def verdicts(self) -> pd.DataFrame:
-        "Write the claims, and return them for reading."
+    def verdicts(self, scale: str = "full") -> pd.DataFrame | None:
+        "Write the claims of a full run, and return them for reading."
+        if scale != "full":
+            print("A small run gives no verdict. The full-size ones follow.")
+            return None
         shown = ["claim", "split", "metric", "published", "value", "low", "high", "holds"]
         return write_table("claims", self.claims, self.out).reindex(columns=shown).set_index(shown[:2]).round(3)
