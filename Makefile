@@ -3,16 +3,16 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lab export tables check-tables check-wheel docs
+.PHONY: demo test lab export outputs tables check-tables check-wheel docs check-layout
 
 demo: .venv/installed  ## leap, probe and fall back on all three systems
 	$(BIN)/hnwm demo
 
-test: .venv/installed  ## lint, types, export drift, the chapters, pytest
+test: .venv/installed  ## lint, types, export drift, the chapters and their saved outputs, pytest
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/python tools/export.py --check
-	OMP_NUM_THREADS=1 MPLBACKEND=agg $(BIN)/nbdev_test --n_workers 2
+	OMP_NUM_THREADS=1 $(BIN)/python tools/notebooks.py
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
 lab: .venv/installed  ## read and run the notebooks, from the front page
@@ -22,9 +22,13 @@ export: .venv/installed  ## after editing a notebook: rewrite hnwm/ and README.m
 	$(BIN)/nbdev_clean
 	$(BIN)/python tools/export.py
 
+outputs: .venv/installed  ## run the chapters, and save those whose outputs are out of date
+	OMP_NUM_THREADS=1 $(BIN)/python tools/notebooks.py --save stale
+	$(MAKE) export
+
 tables: .venv/installed  ## rebuild data/results/ and figures/, and the pages that quote them
 	$(BIN)/hnwm reproduce
-	$(BIN)/jupyter execute --inplace nbs/index.ipynb nbs/13_reference/01_scorecard.ipynb nbs/05_surrogates/03_surrogate.ipynb
+	$(BIN)/python tools/notebooks.py --workers 1 --save all $$(grep -lE 'read_table|experiments\.(pages|claims)' nbs/*.ipynb nbs/*/*.ipynb)
 	$(MAKE) export
 
 check-tables: .venv/installed  ## run every experiment, and compare with the committed tables
@@ -35,6 +39,9 @@ check-wheel: .venv/installed  ## install from a wheel and from git, outside the 
 
 docs: .venv/installed  ## build the site in _docs/
 	$(BIN)/python tools/docs.py
+
+check-layout: .venv/installed  ## after `make docs`: find what is clipped on a laptop or a phone
+	$(BIN)/python tools/check_layout.py
 
 .venv/installed: settings.ini setup.py constraints.txt
 	$(PYTHON) -m venv .venv
