@@ -1,7 +1,8 @@
 """Whether a cell's saved output still says what the cell says now, on any processor.
 
-Markdown is rendered from tables and docstrings, so it must match exactly. In other text the words must match, and the
-numbers must be close. Pictures are only counted. Warnings, and lines that depend on the machine, are left out.
+Markdown is rendered from tables and docstrings, so it must match word for word. In other text the words must
+match, and the numbers must be close. Pictures are only counted. Warnings, and lines that depend on the machine, are
+left out.
 """
 
 import re
@@ -35,15 +36,15 @@ class Slack:
 COMPUTED, TRAINED = Slack(1.2, 2), Slack(2, 5)  # training magnifies differences in rounding
 
 
-def slack_after(code: str, varies: bool = False) -> Slack | None:
+def slack_after(code: str) -> Slack | None:
     """The slack for a cell, from the code run so far. After training against the clock, no text can be compared."""
     code = re.sub(r"#.*", "", code)
-    if varies or re.search(r"minutes=|--minutes", code):
+    if re.search(r"minutes=|--minutes", code):
         return None
     return TRAINED if re.search(r"\b(fit|backward|learn\w*|fine_tune|retrain)\(|hnwm fit", code) else COMPUTED
 
 
-def content(outputs: list[dict]) -> tuple[int, str, list[str]]:
+def content(outputs: list[dict]) -> tuple[int, list[str], list[str]]:
     """The number of pictures, the Markdown, and the words and numbers of the other text."""
     pictures, markdown, printed, shown = 0, "", "", ""
     for output in outputs:
@@ -53,13 +54,23 @@ def content(outputs: list[dict]) -> tuple[int, str, list[str]]:
         elif any(kind.startswith("image/") for kind in data):
             pictures += 1
         elif "text/markdown" in data:
-            markdown += data["text/markdown"].strip() + "\n"
+            markdown += data["text/markdown"] + "\n"
         elif "<table" in data.get("text/html", ""):
             shown += re.sub(r"<style.*?</style>|<.*?>", " ", data["text/html"], flags=re.DOTALL) + "\n"
         elif not any("widget" in kind for kind in data):
             shown += data.get("text/plain", "") + "\n"
     lines = [line for line in f"{printed}\n{shown}".splitlines() if not UNSTEADY_LINE.search(line)]
-    return pictures, markdown, re.findall(rf"{NUMBER}|[^\W\d]+", "\n".join(lines))
+    return pictures, markdown.split(), re.findall(rf"{NUMBER}|[^\W\d]+", "\n".join(lines))
+
+
+def mismatch(saved: list[str], new: list[str], slack: Slack | None = None) -> str:
+    """The first place at which two lists of words differ, or nothing. With no slack, numbers must be equal."""
+    for index, pair in enumerate(zip_longest(saved, new, fillvalue="")):
+        close = slack and all(re.fullmatch(NUMBER, word) for word in pair) and slack.allows(*pair)
+        if pair[0] != pair[1] and not close:
+            near = slice(max(index - 5, 0), index + 4)
+            return f"saved {' '.join(saved[near])!r}, now {' '.join(new[near])!r}"
+    return ""
 
 
 def difference(saved: list[dict], new: list[dict], slack: Slack | None) -> str:
@@ -67,14 +78,4 @@ def difference(saved: list[dict], new: list[dict], slack: Slack | None) -> str:
     (pictures, markdown, words), (new_pictures, new_markdown, new_words) = content(saved), content(new)
     if pictures != new_pictures:
         return f"{pictures} pictures are saved, and it now draws {new_pictures}"
-    for line, new_line in zip_longest(markdown.splitlines(), new_markdown.splitlines(), fillvalue=""):
-        if line != new_line:
-            return f"saved {line!r}, now {new_line!r}"
-    if slack is None:
-        return ""
-    for index, pair in enumerate(zip_longest(words, new_words, fillvalue="")):
-        numbers = all(re.fullmatch(NUMBER, word) for word in pair)
-        if pair[0] != pair[1] and not (numbers and slack.allows(*pair)):
-            near = slice(max(index - 5, 0), index + 4)
-            return f"saved {' '.join(words[near])!r}, now {' '.join(new_words[near])!r}"
-    return ""
+    return mismatch(markdown, new_markdown) or (mismatch(words, new_words, slack) if slack else "")

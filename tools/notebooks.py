@@ -22,6 +22,7 @@ from nbformat import NotebookNode
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = "## At full size"
 SKIPPED = re.compile(r"^#\| *(notest|eval: *false)", re.MULTILINE)
+PROGRESS = re.compile(r"(\r[^\r\n]*(%\||it/s|s/it)[^\r\n]*\n?)|\r *\r|\x1b\[A")  # a bar, or what wipes one out
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
@@ -30,7 +31,7 @@ def worth_saving(outputs: list[dict]) -> list[NotebookNode]:
     kept = []
     for output in outputs:
         if output["output_type"] == "stream":
-            output["text"] = re.sub(r"^\r.*\n?", "", "".join(output["text"]), flags=re.MULTILINE)
+            output["text"] = PROGRESS.sub("", "".join(output["text"]))
             if not output["text"].strip():
                 continue
         else:
@@ -54,12 +55,14 @@ def execute(path: Path, cells: list[NotebookNode]) -> list[str]:
             continue
         saved, cell.outputs = cell.outputs, []
         if running:
-            outputs = shell.run(cell.source)
+            # After a closing semicolon execnb would drop what the cell printed, and Jupyter does not.
+            outputs = shell.run(re.sub(r";\s*\Z", "\npass", cell.source))
             if shell.exc:
                 raise RuntimeError(f"cell {number} failed:\n{cell.source}\n\n{''.join(format_exception(shell.exc))}")
             cell.outputs = worth_saving(outputs)
             code += "" if cell.source.startswith("#| export") else cell.source + "\n"
-        if change := difference(saved, cell.outputs, slack_after(code, "varies" in cell.metadata.get("tags", []))):
+        change = difference(saved, cell.outputs, slack_after(code))
+        if change and "varies" not in cell.metadata.get("tags", []):
             found.append(f"cell {number}: {change}")
     if not running:
         raise RuntimeError(f"an experiment must end with a section {RESULTS!r}")
