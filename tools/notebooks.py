@@ -8,8 +8,9 @@ import os
 import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import chdir
+from contextlib import chdir, redirect_stdout
 from functools import partial
+from io import StringIO
 from pathlib import Path
 from traceback import format_exception
 
@@ -23,11 +24,10 @@ ROOT = Path(__file__).resolve().parents[1]
 RESULTS = "## At full size"
 SKIPPED = re.compile(r"^#\| *(notest|eval: *false)", re.MULTILINE)
 PROGRESS = re.compile(r"(\r[^\r\n]*(%\||it/s|s/it)[^\r\n]*\n?)|\r *\r|\x1b\[A")  # a bar, or what wipes one out
-WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def worth_saving(outputs: list[dict]) -> list[NotebookNode]:
-    """A cell's outputs without progress bars, addresses in memory, or widgets, which are dead once saved."""
+    """A cell's outputs as Jupyter would save them, without progress bars or addresses in memory."""
     kept = []
     for output in outputs:
         if output["output_type"] == "stream":
@@ -36,8 +36,6 @@ def worth_saving(outputs: list[dict]) -> list[NotebookNode]:
                 continue
         else:
             data = output["data"]
-            if data.pop(WIDGET, None) and set(data) == {"text/plain"}:
-                continue
             for kind in data:
                 if kind.startswith(("text/", "image/")):
                     data[kind] = re.sub(r" at 0x[0-9a-f]+>", ">", "".join(data[kind])).rstrip("\n")
@@ -75,7 +73,7 @@ def check(path: Path, save: str | None) -> bool:
     name = os.path.relpath(path)
     pd.set_option("display.max_columns", 20)  # as under Jupyter
     try:
-        with chdir(path.parent):
+        with chdir(path.parent), redirect_stdout(StringIO()):  # execnb shows a widget again, outside its cell
             stale = execute(path, notebook.cells)
     except RuntimeError as error:
         print(f"{name}: {error}", flush=True)

@@ -133,9 +133,11 @@ def claims() -> pd.DataFrame:
     table[["claim", "protocol"]] = table["claim"].str.extract(r"^(.*?)(?: \((\w+ protocol)\))?$")
     return table.assign(notebook=table["job"].str.split("-").str[0])
 
-# %% ../../nbs/12_internals/32_claims.ipynb #09052721
+# %% ../../nbs/12_internals/32_claims.ipynb #f5d30501
 def marked(holds: bool, text: str) -> str:
-    return f"✓\N{NO-BREAK SPACE}{text}" if holds else f"**✗\N{NO-BREAK SPACE}{text}**"
+    "A figure with its tick or cross. A line may break before its interval, and nowhere else."
+    text = f"{'✓' if holds else '✗'} {text}".replace(" ", "\N{NO-BREAK SPACE}").replace("\N{NO-BREAK SPACE}[", " [")
+    return text if holds else f"**{text}**"
 
 
 def page_of(notebook: str) -> str:
