@@ -41,7 +41,8 @@ def prepare(path: Path) -> None:
             if "text/markdown" in data:
                 data["text/markdown"] = data["text/markdown"].replace(*relink)
     notebook.cells = [cell for cell in notebook.cells if not cell.source.startswith("#| default_exp")]
-    title, summary, *rest = notebook.cells[0].source.split("\n\n", 2)  # nbdev keeps only the first two of these
+    title, below = notebook.cells[0].source.split("\n", 1)
+    summary, *rest = below.strip().split("\n\n", 1)  # nbdev would keep only the title and the summary
     if rest and EXPERIMENT in rest[0]:
         rest = [TO_RESULTS, rest[0].replace(EXPERIMENT, "")]
     notebook.cells[:1] = map(nbformat.v4.new_markdown_cell, [f"{title}\n\n{summary}", *rest])
