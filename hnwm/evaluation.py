@@ -45,10 +45,22 @@ _RECORD_CASES, _RECORD_BYTES = 512, 1e7  # a record gets more cases, if they are
 def evaluate(
     model: Surrogate, data: Trajectories, horizons: Sequence[int] | None = None, seed: int = 0
 ) -> pd.DataFrame:
-    """RMSE, VRMSE and the trust score's AUROC of `model` on `data` that it was not trained on, with 95% intervals.
+    """RMSE, VRMSE and the trust score's AUROC by horizon, with 95% intervals.
 
-    `horizons` are by default a doubling ladder, and `seed` picks the start frames. The rivals are no change and, for a
-    model trained on a record, that record's mean and its seasonal mean."""
+    The rivals are no change and, for a model trained on a record, that record's mean and its seasonal mean.
+
+    Args:
+        model: A `Surrogate`.
+        data: `Trajectories` that it was not trained on.
+        horizons: The leaps to measure. By default 1, 2, 4 and so on, and the longest that model and data allow.
+        seed: Picks the start frames. Default 0.
+
+    Returns:
+        A pandas table with the columns `horizon`, `method`, `metric`, `value`, `low` and `high`.
+
+    Example:
+        >>> table = evaluate(model, val[:40], horizons=[64])
+    """
     model.spec.require(data.spec, ("model", "data"))
     longest = max(1, min(model.horizon, int(data.lengths.max()) - 1))
     horizons = horizons or sorted({longest, *(2**power for power in range(longest.bit_length()))})
@@ -112,7 +124,19 @@ def typical_case(model: Surrogate, cases: Cases) -> tuple[Array, Columns]:
 
 
 def picture(model: Surrogate, system: System, cases: Cases, title: str) -> Figure:
-    "The five panels for one of these cases."
+    """A figure of one case: input, prediction, truth, trust map and true error.
+
+    The case has a larger error than four fifths of the others. Where a state may hold many bodies, it is a scene.
+
+    Args:
+        model: A `Surrogate`.
+        system: The `System` that gives the truth.
+        cases: The `Cases` to pick from.
+        title: The first words of the figure's title.
+
+    Example:
+        >>> figure = picture(model, system, val.cases(64), "balls")
+    """
     state, params = typical_case(model, cases)
     trust = probe(model, state, cases.horizon, params)
     truth = system.advance(state, cases.horizon, params)

@@ -111,9 +111,18 @@ def _squared_errors(prediction: Array, truth: Array, spec: Spec | None, watched:
 
 
 def rmse(prediction: Array, truth: Array, spec: Spec | None = None, watched: bool = False) -> Array:
-    """The RMSE of each case. With `spec`, static channels, earlier frames and missing cells are left out.
+    """The RMSE of each case, as a `(batch,)` array.
 
-    With `watched`, a static channel that does differ adds its error."""
+    Args:
+        prediction: An array `(batch, channel, *space)`.
+        truth: The true states, of the same shape.
+        spec: Their `Spec`, to leave out static channels, earlier frames and missing cells. By default all count.
+        watched: With `spec`, let a static channel that does differ add its error. Default False.
+
+    Example:
+        >>> rmse(np.ones((1, 4)), np.full((1, 4), 3.0)).tolist()
+        [2.0]
+    """
     if spec is not None and (spec.static or spec.history or spec.missing is not None):
         sums, cells = _squared_errors(prediction, truth, spec, watched)
         return np.sqrt(sums.sum(axis=1) / cells[spec.scored].sum())

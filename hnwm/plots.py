@@ -135,7 +135,18 @@ _LINES = [(colour, style) for style in ("-", "--") for colour in COLOURS]
 
 
 def row_of_panels(titles: Sequence[str], xlabel: str = "", ylabel: str = "", sharey: bool = True) -> tuple[Figure, Any]:
-    "A figure with a labelled panel for each title."
+    """A Matplotlib figure, and an array of its panels, side by side.
+
+    Args:
+        titles: A title for each panel.
+        xlabel: The label under each. Default "".
+        ylabel: The label beside the first. Default "".
+        sharey: Give them all one vertical scale. Default True.
+
+    Example:
+        >>> figure, [panel] = row_of_panels(["one ball"], "frame", "height")
+        >>> lines = panel.plot(train.states[0, :, 2])
+    """
     figure = Figure(figsize=(2.2 + 2.9 * len(titles), 3.1), dpi=72, layout="constrained")
     panels = figure.subplots(1, len(titles), squeeze=False, sharey=sharey)[0]
     for panel, title in zip(panels, titles, strict=True):

@@ -78,10 +78,17 @@ def missing_in(frames: Array) -> Array | None:
 # %% ../../nbs/03_solvers/13_cells.ipynb #c11
 @dataclass(frozen=True)
 class Solid:
-    """The cells where a static channel lies in a range. They keep their values.
+    """The cells where a static channel lies in a range. They keep their values. Pass one as `solid=`.
 
-    `channel` is that channel's name, and `low` and `high` are the ends of the range, which belong to it.
-    `holds` names the channels that keep their values there; by default all do."""
+    Args:
+        channel: That channel's name.
+        low: The lower end of the range, which belongs to it. Default 0.5.
+        high: The upper end, likewise. Default inf.
+        holds: The names of the channels that keep their values there. If empty, all do. Default ().
+
+    Example:
+        >>> land = hnwm.Solid("depth", low=-np.inf, high=0.0, holds=("u", "v"))
+    """
 
     channel: str
     low: float = 0.5
@@ -97,10 +104,18 @@ class Solid:
 
     @cached_property
     def ends(self) -> tuple[float, float]:
-        "`low` and `high`, widened so that a value stays inside when it is rounded to float32."
+        "Internal: `low` and `high`, widened so that a value stays inside when it is rounded to float32."
         rounding = float(np.finfo(np.float32).eps)
         return self.low - rounding * abs(self.low), self.high + rounding * abs(self.high)
 
     def inside(self, values: Any) -> Any:
-        "Which cells are solid, given that channel's values as an array or a tensor."
+        """Which cells are solid.
+
+        Args:
+            values: That channel's values, as an array or a tensor.
+
+        Example:
+            >>> land.inside(np.array([-1.0, 0.0, 2.0])).tolist()
+            [True, True, False]
+        """
         return (values >= self.ends[0]) & (values <= self.ends[1])

@@ -22,28 +22,71 @@ _DEFINED: dict[str, type["Constraint"]] = {}  # every subclass in this process, 
 
 @dataclass(frozen=True)
 class Constraint:
-    "A rule that every cell of a possible state keeps. Subclass it, and write `margin` and `repair`."
+    """A rule that every cell of a possible state keeps. Subclass it, and write `margin` and `repair`.
 
-    positive: ClassVar[tuple[int, ...]] = ()  # channels that must be kept above zero before `repair` sees them
+    Give one to a system as its `constraint`. To open a file that uses your class, define or import it first.
+
+    Attributes:
+        positive: The indices of channels that must be kept above zero before `repair` sees them. Default ().
+
+    Example:
+        >>> class Fractions(hnwm.Constraint):  # the channels add up to 1 at most
+        ...     def margin(self, state):
+        ...         return 1 - state.sum(axis=1)
+        ...     def repair(self, state):
+        ...         return state / (state.sum(dim=1, keepdim=True) / 0.999).clamp(min=1)
+    """
+
+    positive: ClassVar[tuple[int, ...]] = ()
 
     def margin(self, state: Array) -> Array:
-        "For a batch `(batch, channel, *space)`, the room left in each cell as a share, `(batch, *space)`."
+        """Write this: the room left in each cell as a share, `(batch, *space)`. It is negative if the rule is broken.
+
+        Args:
+            state: An array `(batch, channel, *space)`.
+
+        Example:
+            >>> Fractions().margin(np.array([[0.75, 0.75]])).tolist()
+            [-0.5]
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a method margin(self, state)")
 
     def repair(self, state: "Tensor") -> "Tensor":
-        "A batch near `state` that keeps the rule."
+        """Write this: a batch near `state` that keeps the rule.
+
+        Args:
+            state: A tensor `(batch, channel, *space)`.
+
+        Example:
+            >>> Fractions().repair(torch.tensor([[0.75, 0.75]]))
+            tensor([[0.4995, 0.4995]])
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a method repair(self, state)")
 
     def repair_in_place(self, state: Array) -> None:
-        "`repair` for an array. Override it only to be faster."
+        """`repair` for an array. Override it only to be faster.
+
+        Args:
+            state: An array `(batch, channel, *space)`, which is overwritten.
+
+        Example:
+            >>> Fractions().repair_in_place(cells := np.array([[0.75, 0.75]]))
+        """
         state[:] = self.repair(import_module("torch").from_numpy(state)).numpy()
 
     def explain(self, state: Array) -> str:
-        "What is wrong with one state `(channel, *space)` that breaks the rule."
+        """The words that follow "case 3 has" in an error. Override it to be more helpful.
+
+        Args:
+            state: One state `(channel, *space)` that breaks the rule.
+
+        Example:
+            >>> words = Fractions().explain(np.array([0.75, 0.75]))
+        """
         return f"a cell that breaks the rule {type(self).__name__}; check the units and the order of the channels"
 
     def describe(self) -> dict[str, Any]:
-        "Its name and settings, as a file stores them."
+        "Internal: its name and settings, as a file stores them."
         return {"name": _name_of(type(self)), "settings": vars(self)}
 
     def __init_subclass__(cls) -> None:

@@ -47,7 +47,22 @@ if "HNWM_THREADS" in os.environ:
 
 
 def threads(count: int | None = None) -> int:
-    "How many threads solvers and predictions use; pass `count` to change it. Training follows torch's own setting."
+    """Get or set how many threads solvers and predictions use. Training follows torch's own setting.
+
+    It starts at the number of cores that this process may use, or at the variable `HNWM_THREADS`.
+
+    Args:
+        count: The new number. By default it stays as it is.
+
+    Returns:
+        The number now in use.
+
+    Example:
+        >>> before = hnwm.threads()
+        >>> hnwm.threads(1)
+        1
+        >>> restored = hnwm.threads(before)
+    """
     global _threads
     if count is not None:
         _threads = as_count(count, "the number of threads", most=MOST_THREADS)

@@ -103,32 +103,65 @@ def _total(terms: Any, channels: tuple[str, ...]) -> dict[str, float]:
 # %% ../../nbs/12_internals/02_spec.ipynb #c11
 @dataclass(frozen=True)
 class Spec:
-    "What the numbers in a state mean. It is plain data, stored as JSON in model and data files."
+    """What the numbers in a state mean. Every system, data set and model has one, as `spec`.
+
+    `Trajectories` and `read` take these fields by name. Those that a `System` has too take the same forms there.
+
+    Attributes:
+        channels: The channels' names.
+        shape: Cells along each space axis; `()` for a vector.
+        dt: The time of one step.
+        spacing: The width of a cell, or `None` if it is unknown.
+        periodic: For each space axis, whether it wraps.
+        params: For each parameter's name its default, or `None` if it has none.
+        limits: For a channel's name, its lowest and highest possible value.
+        constraint: A `Constraint` that ties channels together, or `None`.
+        scenes: Whether a vector state may carry one more axis, of bodies that do not interact.
+        symmetries: Each `Symmetry` of the physics.
+        scalings: Each `Scaling` of the physics.
+        controls: For each action's name, its lowest and highest value.
+        edges_known: False for data that never said whether it is periodic.
+        static: Channels that never change. They are inputs only, and count in no error.
+        log: Channels that span many decades, and may be zero.
+        conserved: Totals that never change, each as a weight for every channel in it.
+        missing: Cells that are NaN in every state, and count in no error. `np.asarray` makes it a boolean array.
+        fixed: Cells that keep their values, in the same form.
+        solid: A `Solid`, which marks more such cells by a static channel, or `None`.
+        history: How many earlier frames a state holds, as changes after the channels of the latest one.
+        units: For a channel, action or axis, its unit, where the data states one.
+        time_unit: The unit of `dt`, likewise.
+        directions: For the data's name of each space axis, 1 if it rises, -1 if it falls and 0 if that is unknown.
+        step_seconds: How long a step of the solver took, if `simulate` timed it.
+
+    Example:
+        >>> model.spec.params
+        {'restitution': 0.85, 'gravity': 9.81}
+    """
 
     channels: tuple[str, ...]
-    shape: tuple[int, ...] = ()  # cells along each space axis; () for a vector
+    shape: tuple[int, ...] = ()
     dt: float = 1.0
-    spacing: float | None = None  # width of a cell, where known
-    periodic: tuple[bool, ...] = ()  # one flag for each space axis
-    params: dict[str, float | None] = field(default_factory=dict)  # name -> default, or None if there is none
-    limits: dict[str, tuple[float, float]] = field(default_factory=dict)  # channel -> lowest and highest possible value
-    constraint: Constraint | None = None  # a rule that ties channels together
-    scenes: bool = False  # a vector state may carry one more axis, of bodies that do not interact
+    spacing: float | None = None
+    periodic: tuple[bool, ...] = ()
+    params: dict[str, float | None] = field(default_factory=dict)
+    limits: dict[str, tuple[float, float]] = field(default_factory=dict)
+    constraint: Constraint | None = None
+    scenes: bool = False
     symmetries: tuple[Symmetry, ...] = ()
     scalings: tuple[Scaling, ...] = ()
-    controls: dict[str, tuple[float, float]] = field(default_factory=dict)  # action -> lowest and highest value
-    edges_known: bool = True  # False for data that never said whether it is periodic
-    static: tuple[str, ...] = ()  # channels that never change: inputs only, and in no error
-    log: tuple[str, ...] = ()  # channels that span many decades, and may be zero
-    conserved: tuple[dict[str, float], ...] = ()  # totals that never change, as a weight for each channel in them
-    missing: Cells | None = None  # cells that are NaN in every state, and in no error
-    fixed: Cells | None = None  # cells that keep their values
-    solid: Solid | None = None  # more such cells, marked by a static channel
-    history: int = 0  # earlier frames that a state holds, as changes after the channels of the latest one
-    units: dict[str, str] = field(default_factory=dict, compare=False)  # of channels, actions and axes, where stated
-    time_unit: str = field(default="", compare=False)  # of `dt`, likewise
-    directions: dict[str, int] = field(default_factory=dict, compare=False)  # name of x, y, z -> 1 rising, -1 falling
-    step_seconds: float | None = field(default=None, compare=False, repr=False)  # of the solver, as `simulate` timed it
+    controls: dict[str, tuple[float, float]] = field(default_factory=dict)
+    edges_known: bool = True
+    static: tuple[str, ...] = ()
+    log: tuple[str, ...] = ()
+    conserved: tuple[dict[str, float], ...] = ()
+    missing: Cells | None = None
+    fixed: Cells | None = None
+    solid: Solid | None = None
+    history: int = 0
+    units: dict[str, str] = field(default_factory=dict, compare=False)
+    time_unit: str = field(default="", compare=False)
+    directions: dict[str, int] = field(default_factory=dict, compare=False)
+    step_seconds: float | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if len(self.shape) > 3 or 0 in self.shape or not self.channels:

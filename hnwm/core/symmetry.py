@@ -16,19 +16,41 @@ from . import Array, Columns
 # %% ../../nbs/03_solvers/10_symmetry.ipynb #c5
 @dataclass(frozen=True)
 class Symmetry:
-    "A move that maps solutions to solutions: mirror and negate, then reorder."
+    """A move that maps solutions to solutions: mirror and negate, then reorder. Call it on a batch to apply it.
 
-    flip: tuple[int, ...] = ()  # space axes to reverse, counted from 0
-    negate: tuple[int, ...] = ()  # channels that change sign
-    axes: tuple[int, ...] = ()  # new order of the space axes
-    channels: tuple[int, ...] = ()  # new order of the channels
+    List these in a system's `symmetries`. Training and the probe then use them.
+
+    Args:
+        flip: Space axes to reverse, counted from 0. Default ().
+        negate: Channels that change sign, counted from 0. Default ().
+        axes: The new order of the space axes, if it changes. Default ().
+        channels: The new order of the channels, if it changes. Default ().
+
+    Example:
+        >>> mirror = hnwm.Symmetry(flip=(0,), negate=(1,))  # for a level and a velocity
+        >>> mirror(np.array([[[1, 2], [3, 4]]])).tolist()
+        [[[2, 1], [-4, -3]]]
+    """
+
+    flip: tuple[int, ...] = ()
+    negate: tuple[int, ...] = ()
+    axes: tuple[int, ...] = ()
+    channels: tuple[int, ...] = ()
 
     def __call__(self, state: Array) -> Array:
         "The image of a batch `(batch, channel, *space)`. It may share memory with `state`."
         return _reorder(self._mirror(state), self.axes, self.channels)
 
     def undo(self, state: Array) -> Array:
-        "The batch whose image is `state`."
+        """The inverse move.
+
+        Args:
+            state: A batch `(batch, channel, *space)`.
+
+        Example:
+            >>> mirror.undo(np.array([[[2, 1], [-4, -3]]])).tolist()
+            [[[1, 2], [3, 4]]]
+        """
         return self._mirror(_reorder(state, np.argsort(self.axes).tolist(), np.argsort(self.channels).tolist()))
 
     def _mirror(self, state: Array) -> Array:
@@ -44,15 +66,28 @@ def _reorder(state: Array, axes: Sequence[int], channels: Sequence[int]) -> Arra
     state = state[:, list(channels)] if channels else state
     return state.transpose(0, 1, *[axis + 2 for axis in axes]) if axes else state
 
-# %% ../../nbs/03_solvers/10_symmetry.ipynb #c12
+# %% ../../nbs/03_solvers/10_symmetry.ipynb #dd322bbc
 @dataclass(frozen=True)
 class Scaling:
-    "A change of units that maps solutions to solutions."
+    """A change of units, by some factor, that maps solutions to solutions. List these in a system's `scalings`.
 
-    channels: tuple[float, ...]  # the power of the factor in each channel
-    by: int | str  # what fixes the factor: the mean of a positive channel, or a parameter that is proportional to it
-    typical: float = 1.0  # a value of `by` in the middle of the data
-    rate: float = 0.0  # the power of the factor in the speed at which things happen
+    The example is a height and a speed. Under four times the gravity, speeds double and all goes twice as fast.
+
+    Args:
+        channels: The power of the factor in each channel.
+        by: What fixes the factor: the index of a positive channel, whose mean is taken, or the name of a parameter that
+            is proportional to it.
+        typical: A value of `by` in the middle of the data. Default 1.0.
+        rate: The power of the factor in the speed at which things happen. Default 0.0.
+
+    Example:
+        >>> falling = hnwm.Scaling((0, 0.5), by="gravity", typical=9.81, rate=0.5)
+    """
+
+    channels: tuple[float, ...]
+    by: int | str
+    typical: float = 1.0
+    rate: float = 0.0
 
 
 def rescale(scalings: Sequence[Scaling], means: Array, params: Columns) -> tuple[Array, Array, Columns]:

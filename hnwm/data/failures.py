@@ -17,13 +17,24 @@ from ..core import ACTIONS, Array, Columns
 # %% ../../nbs/04_data/13_failures.ipynb #c5
 @dataclass(frozen=True, eq=False)
 class Failure:
-    "A run that `simulate` left out. Inputs that were never drawn, because `start` itself failed, are NaN."
+    """A run that `simulate` left out. Inputs that were never drawn, because `start` itself failed, are NaN.
 
-    run: int  # its number among the runs that were asked for
+    Attributes:
+        run: Its number among the runs that were asked for.
+        message: What went wrong.
+        start: Its first frame, `(channel, *space)`.
+        params: A number for each parameter.
+        actions: `(step, control)`, or `None` if there are no controls.
+
+    Example:
+        >>> messages = [failure.message for failure in train.failures]
+    """
+
+    run: int
     message: str
-    start: Array  # (channel, *space)
+    start: Array
     params: dict[str, float]
-    actions: Array | None = None  # (step, control)
+    actions: Array | None = None
 
     def __repr__(self) -> str:
         values = ", ".join(f"{name}={value:.6g}" for name, value in self.params.items())

@@ -378,15 +378,31 @@ def simulate(
     executor: Executor | None = None,
     progress: bool = True,
 ) -> Trajectories:
-    """`count` trajectories of a `split` of `system`, drawn from `seed`.
-
-    `frames` is the length of each, by default the system's own.
-    `forcing` is the kind of actions for a system with controls: `'white'` noise, `'held'` levels, `'smooth'` curves,
-    `'constant'`, or `'mixed'`, which gives each run one of those.
-    With `path` the data goes to an HDF5 file, and the same call resumes if interrupted.
-    `overwrite` replaces a file of other data. `executor` shares out the work, and `progress` shows a bar.
+    """Run a system from random starts.
 
     A run that fails is left out, with a warning, and kept in the result's `failures`. If most fail, it is an error.
+
+    Args:
+        system: The `System` to run.
+        count: How many trajectories.
+        split: "train", "val" or "test", which draw different starts; or "ood_near" or "ood_far", for starts outside the
+            usual range. Default "train".
+        seed: Of the starts and the actions. Default 0.
+        frames: The length of each trajectory. By default the system's own.
+        forcing: The kind of actions, for a system with controls: "white" noise, "held" levels, "smooth" curves,
+            "constant", or "mixed", which gives each run one of those. Default "mixed".
+        path: An HDF5 file to hold the data. The same call resumes it if interrupted, and opens it once it is whole. By
+            default the data is in memory.
+        overwrite: Make the file again, even if it holds other data. Default False.
+        executor: A `concurrent.futures.Executor` to share out the work. By default it runs in this process.
+        progress: Show a progress bar. Default True.
+
+    Returns:
+        `Trajectories`.
+
+    Example:
+        >>> hnwm.simulate(system, 10, split="test", frames=50).states.shape
+        (10, 50, 9)
     """
     if not isinstance(system, System):
         raise ValueError(f"expected a System, such as hnwm.Euler() or hnwm.from_step(step, start), got {system!r}")

@@ -25,14 +25,31 @@ from .labels import Labels, as_dataset
 # %% ../../nbs/04_data/01_trajectories.ipynb #c5
 @dataclass(frozen=True)
 class Cases:
-    "Questions at one horizon, with their true answers."
+    """Questions at one horizon, with their true answers. Index it with a mask or an array to pick some.
+
+    Get them from `Trajectories.cases`, or make your own for `Gate.calibrate`.
+
+    Args:
+        state: The starts, `(batch, channel, *space)`.
+        horizon: How many steps of `dt` lie between a start and its answer.
+        params: A `(batch,)` array for each parameter. With controls, `params["actions"]` is
+            `(batch, horizon, control)`.
+        truth: The true later states, shaped like `state`.
+        trajectory: `(batch,)`: where each case came from. Cases from one trajectory are not independent.
+        frame: `(batch,)`: from which frame of it, if that is known.
+
+    Example:
+        >>> cases = val.cases(64)
+        >>> later = model.advance(cases.state, cases.horizon, cases.params)
+        >>> errors = gate.error(later, cases.truth)
+    """
 
     state: Array
     horizon: int
     params: Columns
     truth: Array
-    trajectory: Array  # where each case came from; cases from one trajectory are not independent
-    frame: Array | None = None  # and from which frame of it, if that is known
+    trajectory: Array
+    frame: Array | None = None
 
     def __len__(self) -> int:
         return len(self.state)
@@ -48,19 +65,35 @@ _STACKED_AT_ONCE = 2e8  # bytes; a larger history is stacked as it is read
 
 
 class Trajectories:
-    """Runs of states, with their parameters and a description.
+    """Runs of states, with their parameters and a description. `data[rows]` picks some runs, without reading them.
 
-    states: an array `(trajectory, time, channel, *space)`, a list of runs of unequal length, or an xarray Dataset, a
-        DataArray or a DataFrame. Those three are understood as `read` understands a file, and take its arguments.
-    dt: the time between frames. By default it comes from labelled data's times, or else is 1.
-    params: for each name a number or a value for each trajectory. For labelled data, also the name of a variable.
-    actions: an array `(trajectory, time - 1, control)`, a list of one for each run, or names in labelled data.
-    terminated: for each trajectory, whether its last frame ended the task.
-    dates: the date of each frame, as `(time,)` or `(trajectory, time)`.
-    labels, spec: the coordinates and the description of other trajectories, to inherit.
-    details: further fields of `Spec`, such as `channels`, `periodic`, `log`, `conserved` and `static`."""
+    Args:
+        states: An array `(trajectory, time, channel, *space)`, a list of runs of unequal length, or an xarray Dataset,
+            a DataArray or a DataFrame. Those three are understood as `read` understands a file, and take its arguments.
+        dt: The time between frames. By default it comes from labelled data's times, or else is 1.
+        params: For each name a number or a value for each trajectory. For labelled data, also the name of a variable.
+        actions: An array `(trajectory, time - 1, control)`, a list of one for each run, or names in labelled data.
+        terminated: For each trajectory, whether its last frame ended the task, as in Gymnasium. Default False.
+        dates: The date of each frame, as `(time,)` or `(trajectory, time)`.
+        labels: The `labels` of other trajectories, to inherit their coordinates.
+        spec: A `Spec` to inherit. By default it is made from the other arguments.
+        **details: Further fields of `Spec`, such as `channels`, `periodic`, `log`, `conserved` and `static`.
 
-    failures: Sequence[Failure] = ()  # the runs that `simulate` left out
+    Attributes:
+        states: `(trajectory, time, channel, *space)`: an array, or an object that reads frames when it is indexed.
+        lengths: How many frames each trajectory has.
+        params: A `(trajectory,)` array for each parameter.
+        spec: The `Spec` of the states.
+        failures: A `Failure` for each run that `simulate` left out.
+
+    Example:
+        >>> runs = np.random.default_rng(0).random((10, 50, 1, 32))
+        >>> data = hnwm.Trajectories(runs, dt=0.1, channels=["u"], periodic=True)
+        >>> data
+        Trajectories(10 x 50 frames, channels ('u',), grid (32,), dt 0.1, params [])
+    """
+
+    failures: Sequence[Failure] = ()
 
     def __init__(
         self,
@@ -171,7 +204,16 @@ class Trajectories:
         return Trajectories(states, params=params, actions=actions, terminated=ended, labels=labels, spec=self.spec)
 
     def part(self, rows: Array, firsts: Array, lengths: Array) -> "Trajectories":
-        "Part of each of these trajectories: `lengths` frames, from frame `firsts` on."
+        """A stretch of each of some trajectories, without reading it.
+
+        Args:
+            rows: An array of the trajectories' indices.
+            firsts: An array of the first frame of each stretch.
+            lengths: An array of how many frames each has.
+
+        Example:
+            >>> late = data.part(np.array([0, 1]), np.array([30, 40]), np.array([20, 10]))
+        """
         params = self.columns(rows, firsts, int(lengths.max()) - 1)
         actions = params.pop(ACTIONS, None)
         states, labels = Part(self.states, rows, firsts, lengths), self.labels.part(rows, firsts)
@@ -179,9 +221,17 @@ class Trajectories:
         return Trajectories(states, params=params, actions=actions, terminated=ended, labels=labels, spec=self.spec)
 
     def with_history(self, earlier: int) -> "Trajectories":
-        """The same trajectories, with this many `earlier` frames as further inputs, for data that has hidden state.
+        """The same trajectories with earlier frames as further inputs, for data that has hidden state.
 
-        They begin that many frames later. A state holds the latest frame, then the changes that led to it."""
+        They begin that many frames later. A state holds the latest frame, then the changes that led to it.
+
+        Args:
+            earlier: How many earlier frames, from 0 to 256.
+
+        Example:
+            >>> data.with_history(2).spec.channels
+            ('u', 'u change 1', 'u change 2')
+        """
         if earlier == 0:
             return self
         spec, rows = spec_with_history(self.spec, earlier), np.arange(len(self))
@@ -198,24 +248,52 @@ class Trajectories:
         return Trajectories(states, spec=spec, **kept)
 
     def columns(self, rows: Array, firsts: Array, steps: int) -> Columns:
-        "The parameters of these trajectories, and any actions for `steps` steps from these frames."
+        "Internal: the parameters of these trajectories, and any actions for `steps` steps from these frames."
         columns = take(self.params, rows)
         if self.actions is not None:
             columns[ACTIONS] = action_window(self.actions, rows, firsts, steps)
         return columns
 
     def read(self, rows: Array, times: Array) -> Array:
-        "The frames at these pairs of indices, checked."
+        """Some frames, checked against the `Spec`.
+
+        Args:
+            rows: An array of the trajectory of each frame.
+            times: An array of its place in that trajectory. The two broadcast together.
+
+        Example:
+            >>> data.read(np.arange(10), data.lengths - 1).shape  # the last frames
+            (10, 1, 32)
+        """
         frames = self.states.gather(rows, times) if isinstance(self.states, Frames) else self.states[rows, times]
         self._check(frames, rows, times)
         return frames
 
     def cases(self, horizon: int, seed: int = 0) -> Cases:
-        "One case from each trajectory that is long enough, its start drawn uniformly from those that fit."
+        """`Cases`: one from each trajectory that is long enough, its start drawn uniformly from those that fit.
+
+        Args:
+            horizon: The steps from a start to its answer.
+            seed: Picks the starts. Default 0.
+
+        Example:
+            >>> data.cases(16).truth.shape
+            (10, 1, 32)
+        """
         return next(draw_cases(self, [horizon], seed, memory=np.inf))
 
     def split(self, share: float = 0.2, seed: int = 0) -> tuple["Trajectories", "Trajectories"]:
-        "Two parts with no frame in common; the second holds about `share` of the data."
+        """Two parts with no frame in common. Fewer than five trajectories are cut in time, with the second part later.
+
+        Args:
+            share: About how much of the data the second part holds. Default 0.2.
+            seed: Picks its trajectories. Default 0.
+
+        Example:
+            >>> most, rest = data.split(0.3)
+            >>> len(most), len(rest)
+            (7, 3)
+        """
         if not 0 < share < 1:
             raise ValueError(f"share must lie between 0 and 1, got {share}")
         if len(self) >= FEWEST_TO_SPLIT:
@@ -232,13 +310,19 @@ class Trajectories:
     def to_xarray(self) -> Any:
         """An xarray Dataset in memory, with a variable for each channel and parameter, and actions as coordinates.
 
-        Data that came with labels gets back its dates, coordinates, units, and the names and order of its axes."""
+        Data that came with labels gets back its dates, coordinates, units, and the names and order of its axes.
+
+        Example:
+            >>> data.to_xarray()["u"].shape
+            (10, 50, 32)
+        """
         rows, frames = np.arange(len(self)), self.states.shape[1]
         states = self.read(rows[:, None], np.minimum(np.arange(frames), self.lengths[:, None] - 1))
         return as_dataset(states, self.lengths, self.columns(rows, 0 * rows, frames), self.spec, self.labels)
 
     @property
     def frame_bytes(self) -> int:
+        "The size of one frame, in bytes."
         return prod(self.states.shape[2:]) * self.states.dtype.itemsize
 
     def __repr__(self) -> str:

@@ -56,7 +56,12 @@ def _still_water(rng: np.random.Generator) -> tuple[Array, dict[str, float]]:
 
 
 def harbour() -> System:
-    "Shallow water on 64 by 32 cells, with a pillar, a shoal and the parameter `inflow`."
+    """An example `System`: shallow water on 64 by 32 cells, with a pillar, a shoal and the parameter `inflow`.
+
+    Example:
+        >>> harbour().spec.channels
+        ('level', 'u', 'v', 'solid', 'depth')
+    """
     channels = ["level", "u", "v", "solid", "depth"]
     return from_step(_flow, _still_water, dt=_FRAME, frames=49, channels=channels, spacing=1.0)
 

@@ -139,10 +139,21 @@ def _is_vector(env: Any) -> bool:
 
 
 def play(env: Any, count: int, policy: Policy | str | None = None, seed: int = 0, steps: int = 1000) -> list[Episode]:
-    """`count` episodes of at most `steps` steps, with starts and random actions drawn from `seed`.
+    """Run a policy in a Gymnasium environment.
 
-    `env` is a Gymnasium id, a vector environment, or one environment, which is used in turn.
-    `policy(observations, step)` returns a batch of actions. It may also be a kind of forcing, such as `'held'`.
+    Args:
+        env: A Gymnasium id, a vector environment, or one environment, which is used in turn. Its spaces must be boxes.
+        count: How many episodes.
+        policy: `policy(observations, step)`, which returns a batch of actions, or a `forcing` of `simulate`, such as
+            "held". By default the action space draws each action.
+        seed: Of the starts and the random actions. Default 0.
+        steps: The most steps in an episode. Default 1000.
+
+    Returns:
+        A list of episodes, each with its `states`, `actions`, total `reward` and whether it was `terminated`.
+
+    Example:
+        >>> rewards = [episode.reward for episode in play("Pendulum-v1", 2, steps=20)]
     """
     count, steps = as_count(count, "count"), as_count(steps, "steps")
     seeds = np.random.default_rng(seed).integers(2**31, size=count)
@@ -188,12 +199,24 @@ def record(
     env: Any, count: int, policy: Policy | str | None = None, seed: int = 0, steps: int = 1000, *,
     path: PathLike | None = None, overwrite: bool = False,
 ) -> Trajectories:  # fmt: skip
-    """`count` episodes of at most `steps` steps, as trajectories with their actions and terminations.
+    """Record episodes of a Gymnasium environment. It needs the `rl` extra.
 
-    `env` is a Gymnasium id, environment or vector environment, whose spaces are boxes.
-    `policy(observations, step)` returns a batch of actions. It may also be a kind of forcing, such as `'held'`.
-    By default, actions are white noise. `seed` decides them, and the starts.
-    With `path` the episodes are also saved, for `hnwm.read`. An existing file is replaced only with `overwrite`.
+    Args:
+        env: A Gymnasium id, environment or vector environment, whose spaces are boxes.
+        count: How many episodes.
+        policy: `policy(observations, step)`, which returns a batch of actions, or a `forcing` of `simulate`, such as
+            "held". By default the action space draws each action.
+        seed: Of the starts and the random actions. Default 0.
+        steps: The most steps in an episode. Default 1000.
+        path: An HDF5 file to save them in too, for `read`.
+        overwrite: Let that file replace one that exists. Default False.
+
+    Returns:
+        `Trajectories`, with their actions and terminations.
+
+    Example:
+        >>> hnwm.record("Pendulum-v1", 2, policy="held", steps=20).actions.shape
+        (2, 20, 1)
     """
     if path is None:
         return as_trajectories(env, play(env, count, policy, seed, steps))
@@ -208,7 +231,16 @@ def record(
 
 # %% ../../nbs/10_world_models/01_episodes.ipynb #c16
 def hide(data: Trajectories, *names: str) -> Trajectories:
-    "The same trajectories without these channels."
+    """The same trajectories without some channels.
+
+    Args:
+        data: `Trajectories`.
+        *names: The channels to leave out.
+
+    Example:
+        >>> hide(swings, "omega").spec.channels
+        ('cos', 'sin')
+    """
     spec = data.spec
     kept = [name for name in spec.channels if name not in names]
     if set(names) - set(spec.channels) or not kept:
@@ -218,7 +250,15 @@ def hide(data: Trajectories, *names: str) -> Trajectories:
 
 
 def with_changes(data: Trajectories) -> Trajectories:
-    "The same trajectories with each channel's change since the frame before, which is zero at first."
+    """The same trajectories with each channel's change since the frame before, which is zero at first.
+
+    Args:
+        data: `Trajectories` of vector states.
+
+    Example:
+        >>> with_changes(swings).spec.channels[3:]
+        ('change in cos', 'change in sin', 'change in omega')
+    """
     names = [*data.spec.channels, *(f"change in {name}" for name in data.spec.channels)]
 
     def add_changes(states: Array) -> Array:

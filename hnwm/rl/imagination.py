@@ -34,7 +34,16 @@ Doubt: TypeAlias = Callable[[Array, Array], Array]
 
 
 def step_doubling(model: Any) -> Doubt:
-    "The gap between one leap of two steps, and two of one."
+    """A `doubt` for a `Dream`: the gap between one leap of two steps, and two of one.
+
+    Args:
+        model: The dream's model.
+
+    Example:
+        >>> doubt = step_doubling(hnwm.Pendulum())
+        >>> doubt(swings.states[:, 0], swings.actions[:, :2]).shape
+        (4,)
+    """
     return lambda state, actions: probe(model, state, 2, actions=actions, score="paper").score
 
 
@@ -54,10 +63,20 @@ REAL_CASES = 200  # drawn from each real trajectory to find that limit
 
 @dataclass
 class Dream:
-    """Episodes imagined by `model`. They start from states in `data`, and are cut off by `length` or by `doubt`.
+    """Episodes that a model imagines, for `learn_policy` or `ModelEnv`.
 
-    `reward(states, actions)` is what a step from each state earns. `terminal(states)` says which states end the task.
-    By default that is learnt from `data`, if any of its episodes were terminated.
+    Args:
+        model: A `Surrogate` or a `WorldModel`, or anything else with `advance` and a `spec` that has controls.
+        reward: `reward(states, actions)` is what a step from each state earns.
+        data: Real `Trajectories`, whose states the episodes start from.
+        length: The most steps in an episode. Default 200.
+        doubt: A function, as from `step_doubling`. An episode is cut off once it reads higher than on 99% of the real
+            data. By default none is.
+        terminal: `terminal(states)` says which states end the task. By default that is learnt from `data`, if any of
+            its episodes were terminated.
+
+    Example:
+        >>> dream = Dream(Polynomial(swings, degree=3), hnwm.Pendulum.reward, swings, length=50)
     """
 
     model: Any
@@ -85,6 +104,7 @@ class Dream:
             self.limit = np.quantile(self.doubt(real.state, real.params[ACTIONS]), TRUSTED_SHARE)
 
     def reset(self, count: int, rng: np.random.Generator) -> Array:
+        "Internal: the starts of `count` new episodes."
         self.rng = rng
         self.age = np.zeros(count, int)
         self.state = self.last_state = self._draw_starts(count)
@@ -92,7 +112,7 @@ class Dream:
         return self.state
 
     def step(self, action: Array) -> tuple[Array, Array, Array]:
-        "The next states, the rewards, and which episodes ended and start again in `state`. It sets `terminated`."
+        "Internal: the next states, the rewards, and which episodes ended and restart in `state`. Sets `terminated`."
         action = action.clip(self.action_space.low, self.action_space.high)
         later = self.model.advance(self.state, 1, actions=action[:, None])
         paid, final = earnings(self.reward, self.terminal, self.state[:, None], action[:, None], later[:, None])
@@ -114,7 +134,16 @@ class Dream:
 
 # %% ../../nbs/10_world_models/05_imagination.ipynb #c8
 class ModelEnv(gymnasium.Env):
-    "One imagined episode at a time."
+    """A dream as a Gymnasium environment, one episode at a time.
+
+    Args:
+        dream: The `Dream`.
+
+    Example:
+        >>> env = ModelEnv(Dream(hnwm.Pendulum(), hnwm.Pendulum.reward, swings))
+        >>> observation, _ = env.reset(seed=0)
+        >>> observation, reward, terminated, truncated, _ = env.step([1.0])
+    """
 
     def __init__(self, dream: Dream) -> None:
         self.dream = dream
@@ -171,7 +200,23 @@ PPO_SETTINGS: dict[str, Any] = {
 
 
 def learn_policy(world: Dream | str, steps: int, seed: int = 0, envs: int = 50, **settings: Any) -> Policy:
-    "Train PPO for `steps` steps in a dream, or in the Gymnasium environment with this id. `settings` are PPO's."
+    """Train a policy with Stable-Baselines3's PPO.
+
+    Args:
+        world: A `Dream`, or the id of a Gymnasium environment.
+        steps: How many steps to train on, over all the environments.
+        seed: Of the episodes and the policy. Default 0.
+        envs: Episodes that run side by side. Default 50.
+        **settings: PPO's own, over those in `PPO_SETTINGS`. `gamma` is by default 0.95, or 0.99 in a dream whose task
+            can end.
+
+    Returns:
+        A function `policy(observations, step)`, for `play`.
+
+    Example:
+        >>> dream = Dream(hnwm.Pendulum(), hnwm.Pendulum.reward, swings)
+        >>> policy = learn_policy(dream, 1000)  # in earnest, 60_000
+    """
     env: VecEnv
     if isinstance(world, Dream):
         env = _Batched(world, envs, seed)

@@ -27,13 +27,24 @@ from ..training.recipe import Optimisers, Recipe
 # %% ../../nbs/10_world_models/03_world_models.ipynb #c5
 @dataclass(frozen=True)
 class Setup:
-    "How a network is used, apart from its architecture."
+    """How `fit_world_model` uses a network, apart from its architecture.
 
-    weights: int = 1500  # the least number of trainable weights, not counting synapses that the wiring leaves out
-    increments: bool = True  # predict the change of state, in place of the next state
-    normalise: bool = True  # give the targets a scale of their own; otherwise everything is scaled by the states' range
-    readout: bool = True  # give an NCP a linear output layer
-    window: int = 0  # rebuild the memory from this many frames at every step; 0 carries it on
+    Args:
+        weights: The least number of trainable weights, not counting synapses that the wiring leaves out. Default 1500.
+        increments: Predict the change of state, in place of the next state. Default True.
+        normalise: Give the targets a scale of their own. Otherwise all is scaled by the states' range. Default True.
+        readout: Give an "ltc" or "cfc" network a linear output layer. Default True.
+        window: Rebuild the memory from this many frames at every step; 0 carries it on. Default 0.
+
+    Example:
+        >>> small = Setup(weights=200, window=4)
+    """
+
+    weights: int = 1500
+    increments: bool = True
+    normalise: bool = True
+    readout: bool = True
+    window: int = 0
 
 # %% ../../nbs/10_world_models/03_world_models.ipynb #c7
 KINDS = ("residual", "rnn", "ltc", "cfc")
@@ -145,7 +156,18 @@ UNROLL = 12  # steps that a carried memory is trained through
 
 
 def fit_world_model(kind: str, data: Trajectories, setup: Setup | None = None, **settings: Any) -> Neural:
-    "Train one of `KINDS`. `settings` are fields of `Recipe`: the budget, `seed`, `batch` and the optimiser's."
+    """Train a small network as a `WorldModel`.
+
+    Args:
+        kind: "residual", which has no memory; "rnn"; or "ltc" or "cfc", which are neural circuit policies.
+        data: `Trajectories` of vector states.
+        setup: A `Setup`. By default `Setup()`.
+        **settings: Fields of `Recipe`: the budget, as `minutes` (by default five) or `steps`; `seed` (0); `batch`
+            (192); `learning_rate` (0.02); `muon` (False) and its `weight_decay` (0).
+
+    Example:
+        >>> world = fit_world_model("residual", swings, steps=5)
+    """
     began = time.perf_counter()
     recipe = Recipe(**DEFAULT_RECIPE | settings)
     setup = setup or Setup()

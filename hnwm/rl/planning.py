@@ -20,15 +20,28 @@ FIRST_DEVIATION = 0.4  # of the first round's Gaussian, as a share of each contr
 
 @dataclass
 class Planner:
-    """A policy for a batch of episodes, which searches for good actions in `model`.
+    """A policy, `planner(states, step)`, that searches for good actions in a model by the cross-entropy method.
 
-    `reward(states, actions)` has channels and controls on the last axis. `terminal(states)` says which end an episode.
+    Args:
+        model: A `WorldModel`. Wrap a surrogate or a solver in `Leaping`.
+        reward: `reward(states, actions)` is what a step earns. Channels and controls are on the last axis.
+        knots: Actions in a plan. Default 7.
+        hold: Steps that each action lasts, and between searches. Default 3.
+        population: Plans tried in each round. Default 24.
+        elites: How many of the best shape the next round. Default 4.
+        rounds: Rounds in a search. Default 3.
+        seed: Of the search. Default 0.
+        terminal: `terminal(states)` says which states end an episode. By default none does.
+
+    Example:
+        >>> planner = Planner(Leaping(hnwm.Pendulum()), hnwm.Pendulum.reward)
+        >>> [episode] = play("Pendulum-v1", 1, planner, steps=6)
     """
 
     model: WorldModel
     reward: Reward
-    knots: int = 7  # actions in a plan
-    hold: int = 3  # steps that each lasts
+    knots: int = 7
+    hold: int = 3
     population: int = 24
     elites: int = 4
     rounds: int = 3

@@ -20,7 +20,18 @@ from ..uses.rollout import leaps
 
 # %% ../../nbs/10_world_models/02_rollouts.ipynb #c5
 class WorldModel:
-    "One step at a time, with a memory. A subclass writes `step`."
+    """A model that goes one step at a time, with a memory. A subclass writes `step`; this one predicts no change.
+
+    Args:
+        spec: The `Spec` of its states, which must be vectors.
+
+    Attributes:
+        memory: The width of its memory. Default 0.
+
+    Example:
+        >>> world = WorldModel(swings.spec)
+        >>> states, actions = swings.states, swings.actions
+    """
 
     memory = 0  # its width
 
@@ -31,11 +42,28 @@ class WorldModel:
         self.bounds = spec.bounds(np.float32)
 
     def step(self, state: Array, action: Array, memory: Array) -> tuple[Array, Array]:
-        "The next state `(batch, channel)`, and the next memory."
+        """The next state and the next memory.
+
+        Args:
+            state: `(batch, channel)`.
+            action: `(batch, control)`.
+            memory: `(batch, width)`.
+
+        Example:
+            >>> later, memory = world.step(states[:, 0], actions[:, 0], np.zeros((4, world.memory)))
+        """
         return state, memory
 
     def recall(self, states: Array, actions: Array) -> Array:
-        "The memory after seeing these `(batch, time, channel)` states and the actions taken in them."
+        """The memory after seeing some steps.
+
+        Args:
+            states: `(batch, time, channel)`.
+            actions: The actions taken in them, `(batch, time, control)`.
+
+        Example:
+            >>> memory = world.recall(states[:, :9], actions[:, :9])
+        """
         memory = np.zeros((len(states), self.memory), np.float32)
         if self.memory:
             for time in range(states.shape[1]):
@@ -43,7 +71,18 @@ class WorldModel:
         return memory
 
     def roll(self, state: Array, actions: Array, memory: Array, every: int = 1) -> Array:
-        "The states `(batch, time, channel)` after each `every` of these actions."
+        """The states `(batch, time, channel)` that some actions lead to.
+
+        Args:
+            state: The starts, `(batch, channel)`.
+            actions: `(batch, steps, control)`.
+            memory: The memory to start with, `(batch, width)`.
+            every: The steps from one state to the next. Default 1.
+
+        Example:
+            >>> world.roll(states[:, 9], actions[:, 9:29], memory, every=5).shape
+            (4, 4, 3)
+        """
         path = []
         for time in range(actions.shape[1]):
             state, memory = self.step(state, actions[:, time], memory)
@@ -53,7 +92,17 @@ class WorldModel:
         return np.stack(path, axis=1)
 
     def advance(self, state: ArrayLike, horizon: int, params: Params = None, actions: ArrayLike | None = None) -> Array:
-        "The state `horizon` steps ahead, from an empty memory."
+        """The state `horizon` steps ahead, from an empty memory.
+
+        Args:
+            state: `(batch, channel)`.
+            horizon: How many steps.
+            params: Checked against the `Spec`, and otherwise unused.
+            actions: `(batch, horizon, control)`, if there are controls. By default zero.
+
+        Example:
+            >>> later = world.advance(states[:, 0], 5, actions=actions[:, :5])
+        """
         batch = self.spec.check(state)
         horizon = as_horizon(horizon)
         columns = self.spec.columns(with_actions(params, actions), len(batch), horizon)
@@ -63,7 +112,14 @@ class WorldModel:
 
 # %% ../../nbs/10_world_models/02_rollouts.ipynb #c7
 class Leaping(WorldModel):
-    "Anything with `advance` and a `spec`, as a world model."
+    """A surrogate or a solver as a `WorldModel`, for a `Planner`.
+
+    Args:
+        model: Anything with `advance` and a `spec` of vector states.
+
+    Example:
+        >>> world = Leaping(hnwm.Pendulum())
+    """
 
     def __init__(self, model: Any) -> None:
         super().__init__(model.spec)
@@ -89,9 +145,23 @@ def arrays(data: Trajectories) -> tuple[Array, Array]:
 
 
 def rollout(model: WorldModel, data: Trajectories, start: int = 0, warm: int = 0, every: int = 1) -> Array:
-    """Predictions of frames `start + every`, `start + 2 * every` and so on, with `warm` earlier frames remembered.
+    """A world model's predictions along recorded runs, under their actions.
 
-    They are NaN past the end of a shorter run."""
+    Args:
+        model: A `WorldModel`.
+        data: `Trajectories`.
+        start: The frame to predict from. Default 0.
+        warm: How many frames before it to remember, at most `start`. Default 0.
+        every: The steps from one prediction to the next. Default 1.
+
+    Returns:
+        `(run, time, channel)`, for frames `start + every`, `start + 2 * every` and so on. It is NaN past the end of a
+        shorter run.
+
+    Example:
+        >>> rollout(Leaping(hnwm.Pendulum()), swings, start=9, every=10).shape
+        (4, 3, 3)
+    """
     if not 0 <= warm <= start:
         raise ValueError(f"there are {start} frames before the start to warm up on, got warm={warm}")
     states, actions = arrays(data)
@@ -148,7 +218,15 @@ RANK_CUTOFF = 1e-7  # float32's precision: a direction that is weaker than this 
 
 
 class Polynomial(WorldModel):
-    "Least squares, in float64."
+    """A `WorldModel` whose change of state is a polynomial, fitted by least squares in float64.
+
+    Args:
+        data: The `Trajectories` to fit.
+        degree: The polynomial's, in the state and the action.
+
+    Example:
+        >>> later = Polynomial(swings, degree=3).advance(swings.states[:, 0], 5)
+    """
 
     def __init__(self, data: Trajectories, degree: int) -> None:
         super().__init__(data.spec)

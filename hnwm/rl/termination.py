@@ -87,9 +87,18 @@ def _labelled_frames(data: Trajectories, rng: np.random.Generator) -> tuple[Arra
 
 
 def learn_termination(data: Trajectories, reward: Reward | None, seed: int = 0) -> Termination:
-    """A function that says which states end an episode, learnt from `data` and its `terminated`.
+    """Learn a function `terminal(states)`, which says which states end an episode.
 
-    `reward(states, actions)` is the task's, or `None` if it has none. `seed` draws the first weights.
+    Args:
+        data: `Trajectories` of vector states, some of them `terminated`.
+        reward: The task's `reward(states, actions)`, as a further clue, or `None`.
+        seed: Of the first weights and the frames that it learns from. Default 0.
+
+    Example:
+        >>> runs = np.linspace(0, 1, 10).reshape(1, 10, 1)  # one run, which ends at 1
+        >>> terminal = learn_termination(hnwm.Trajectories(runs, terminated=True), None)
+        >>> terminal([[0.5], [1.1]]).tolist()
+        [False, True]
     """
     if data.spec.shape:
         raise ValueError(f"termination is learnt for vector states, got a grid of {data.spec.shape}; write terminal=")

@@ -129,7 +129,13 @@ def _check(state: Array, time: float, restitution: Array, gravity: Array) -> Non
 
 # %% ../../nbs/03_solvers/02_balls.ipynb #c14
 class Balls(System):
-    "Balls in a unit box. A state is `(batch, 9)`, or `(batch, 9, balls)` for balls that ignore each other."
+    """Balls in a unit box, solved exactly. The parameters are `restitution` (0.85) and `gravity` (9.81).
+
+    A state is position, velocity and spin: `(batch, 9)`, or `(batch, 9, balls)` for balls that ignore each other.
+
+    Example:
+        >>> later = hnwm.Balls().advance(state, 64, {"gravity": 1.62})
+    """
 
     dt = 0.01
     frames = 101
@@ -159,7 +165,7 @@ class Balls(System):
         return state, {"restitution": uniform(rng, *restitution), "gravity": uniform(rng, *gravity)}
 
     def invariants(self, state: Array, params: Columns) -> Array:
-        "What flight conserves, as `(batch, quantity)`: here the energy, which only a bounce changes."
+        "Internal: what flight conserves, as `(batch, quantity)`: the energy, which only a bounce changes."
         return (np.square(state[:, 3:6]).sum(axis=1) / 2 + params["gravity"] * state[:, 2])[:, None]
 
     def solve(self, state: Array, horizon: int, params: Columns) -> Array:

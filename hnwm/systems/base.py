@@ -36,59 +36,135 @@ def _gap(first: Array, second: Array) -> float:
 
 
 class System:
-    "A simulator: write `start`, and `step`, `trajectory` or `solve`."
+    """A simulator. Subclass it and write `start`, and one of `step`, `trajectory` and `solve`.
+
+    Set any of these on the subclass, or pass them to `from_step`.
+
+    Attributes:
+        dt: The time of one step. Default 1.0.
+        frames: The length of a simulated trajectory. Default 101.
+        defaults: Each parameter's name, with the value used when a call leaves it out. Default {}.
+        channels: The channels' names. If empty, they are c0, c1 and so on. Default ().
+        shape: Cells along each space axis. If empty, it is read off a start. Default ().
+        spacing: The width of a cell, if it is known.
+        periodic: Whether the space axes wrap: one flag, or one for each. Default False.
+        limits: For a channel's name, its lowest and highest possible value. Default {}.
+        constraint: A `Constraint`, if some rule ties channels together.
+        scenes: Whether a vector state may carry one more axis, of bodies that do not interact. Default False.
+        symmetries: Each `Symmetry` of the physics. Default ().
+        scalings: Each `Scaling` of the physics. Default ().
+        controls: For each action's name, its lowest and highest value. They rule out symmetries and scalings.
+            Default {}.
+        static: Channels that never change, such as a depth; `fit` also finds them by itself. Default ().
+        log: Channels that span many decades, and may be zero. Default ().
+        conserved: Totals that never change: each a channel, a tuple of channels or a dict of weights. Default ().
+        missing: A boolean array, true in the cells that are always NaN. By default it is read off the starts.
+        fixed: A boolean array, true in the cells that keep their values; `fit` also finds them by itself.
+        solid: A `Solid`, or the name of a static channel that is 1 in such cells; `fit` also finds that.
+        dtype: The type that the solver works in. Default np.float64.
+        approximate: Whether it is a rough stand-in for the true physics. A gate then claims no error bound for its
+            answers. Default False.
+        cheap: Whether it is safe to call from threads, and quicker to run again than to store. Default False.
+
+    Example:
+        >>> class Decay(hnwm.System):
+        ...     dt, defaults = 0.1, {"rate": 1.0}
+        ...     def start(self, rng, split):
+        ...         return rng.uniform(1, 2, size=1)
+        ...     def step(self, state, params):
+        ...         return state * np.exp(-params["rate"] * self.dt)
+        >>> Decay().advance([[1.0]], 10).round(3).tolist()
+        [[0.368]]
+    """
 
     dt: float = 1.0
-    frames: int = 101  # length of a simulated trajectory
-    defaults: Mapping[str, float] = {}  # parameters, with the values used when a call leaves them out
-    channels: Sequence[str] = ()  # left empty, the channels and the shape are read off a start
+    frames: int = 101
+    defaults: Mapping[str, float] = {}
+    channels: Sequence[str] = ()
     shape: tuple[int, ...] = ()
     spacing: float | None = None
     periodic: bool | tuple[bool, ...] = False
     limits: Mapping[str, tuple[float, float]] = {}
-    constraint: Constraint | None = None  # a rule that ties channels together, with its repair
+    constraint: Constraint | None = None
     scenes: bool = False
     symmetries: Sequence[Symmetry] = ()
     scalings: Sequence[Scaling] = ()
-    controls: Mapping[str, tuple[float, float]] = {}  # actions and their bounds; `step` finds them among the parameters
-    static: Sequence[str] = ()  # channels that never change, such as a depth; `fit` also finds them by itself
-    log: Sequence[str] = ()  # channels that span many decades, and may be zero
-    conserved: Sequence[Any] = ()  # totals that never change: each a channel, a tuple of channels or a dict of weights
-    missing: ArrayLike | None = None  # true in the cells that are always NaN; left out, it is read off the starts
-    fixed: ArrayLike | None = None  # true in the cells that keep their values
-    solid: str | Solid | None = None  # or a static channel that is 1 in such cells; `fit` also finds both
+    controls: Mapping[str, tuple[float, float]] = {}
+    static: Sequence[str] = ()
+    log: Sequence[str] = ()
+    conserved: Sequence[Any] = ()
+    missing: ArrayLike | None = None
+    fixed: ArrayLike | None = None
+    solid: str | Solid | None = None
     dtype: type = np.float64
-    approximate: bool = False  # a rough stand-in for the true physics; a gate claims no error bound for its answers
-    cheap: bool = False  # safe to call from threads, and quicker to run again than to store
+    approximate: bool = False
+    cheap: bool = False
 
     def start(self, rng: np.random.Generator, split: str) -> Any:
-        "One start `(channel, *space)`, or a pair of it and its parameters. Take all randomness from `rng`."
+        """Write this: one start `(channel, *space)`, or a pair of it and a dict of its parameters.
+
+        Args:
+            rng: A NumPy generator. Take all randomness from it.
+            split: "train", "val" or "test", or for starts outside the usual range "ood_near" or "ood_far".
+
+        Example:
+            >>> first, params = system.start(np.random.default_rng(0), "train")
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a method start(self, rng, split)")
 
     def step(self, state: Array, params: dict[str, float]) -> Array:
-        "One state `(channel, *space)`, one `dt` later."
+        """Write this: one state, one `dt` later.
+
+        Args:
+            state: One state `(channel, *space)`.
+            params: A number for each parameter and each control.
+
+        Example:
+            >>> later = Decay().step(np.ones(1), {"rate": 2.0})
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a method step(self, state, params), or solve")
 
     def trajectory(self, state: Array, times: Array, params: dict[str, Any]) -> Array:
-        """One state `(channel, *space)` at each of `times`, from a single solve, as `(time, channel, *space)`.
+        """Write this if one solve gives many frames: the state at each of `times`, as `(time, channel, *space)`.
 
-        `times` rises from 0 in the units of `dt`, like SciPy's `t_eval`, and may skip steps.
-        `params` has a number for each parameter, and for each control an array of its value during each step.
+        Args:
+            state: The start, `(channel, *space)`.
+            times: Times that rise from 0, in the same unit as `dt`, like SciPy's `t_eval`. They may skip steps.
+            params: A number for each parameter, and for each control an array of its value during each step.
+
+        Example:
+            >>> class ExactDecay(Decay):
+            ...     def trajectory(self, state, times, params):
+            ...         return state * np.exp(-params["rate"] * times)[:, None]
+            >>> hnwm.check_system(ExactDecay())
         """
         raise NotImplementedError(f"{type(self).__name__} has no method trajectory(self, state, times, params)")
 
     def has(self, method: str) -> bool:
-        "Whether this system has its own `method`: `'step'`, `'trajectory'` or `'solve'`."
+        "Internal: whether this system has its own `method`: `'step'`, `'trajectory'` or `'solve'`."
         return getattr(type(self), method) is not getattr(System, method)
 
     def solve(self, state: Array, horizon: int, params: Columns) -> Array:
-        "A checked batch, `horizon` steps later. `state` is a copy and may be overwritten."
+        """Write this if the solver takes a whole batch: that batch, `horizon` steps later.
+
+        Args:
+            state: A checked batch `(batch, channel, *space)`. It is a copy, and may be overwritten.
+            horizon: How many steps of `dt`.
+            params: A `(batch,)` array for each parameter. With controls, `params["actions"]` is
+                `(batch, horizon, control)`.
+
+        Example:
+            >>> class BatchedDecay(Decay):
+            ...     def solve(self, state, horizon, params):
+            ...         return state * np.exp(-params["rate"] * horizon * self.dt)[:, None]
+            >>> hnwm.check_system(BatchedDecay())
+        """
         if self.has("trajectory"):
             return self.solve_whole(state, [horizon], params)[:, 0]
         return self.solve_by_steps(state, horizon, params)
 
     def solve_whole(self, state: Array, frames: Sequence[int] | Array, params: Columns) -> Array:
-        "A checked batch at these increasing frames, as `(batch, time, channel, *space)`, with one `trajectory` a case."
+        "Internal: a checked batch at these increasing frames, `(batch, time, channel, *space)`, by `trajectory`."
         asked = np.union1d(0, frames)
         out: Array = np.repeat(state[:, None].astype(self.dtype), len(asked), axis=1)
         for case, start in enumerate(out[:, 0].copy() if asked[-1] else ()):
@@ -108,7 +184,7 @@ class System:
         return out[:, len(asked) - len(frames) :]
 
     def solve_by_steps(self, state: Array, horizon: int, params: Columns) -> Array:
-        "What `solve` returns, by calling `step`."
+        "Internal: what `solve` returns, by calling `step`."
         for case, now in enumerate(state):
             values = {name: float(column[case]) for name, column in params.items() if name != ACTIONS}
             for step in range(horizon):
@@ -121,7 +197,19 @@ class System:
         return state
 
     def advance(self, state: ArrayLike, horizon: int, params: Params = None, actions: ArrayLike | None = None) -> Array:
-        "Run the solver on `(batch, channel, *space)` for `horizon` steps. `actions` is `(batch, horizon, control)`."
+        """Check the input, and run the solver for `horizon` steps.
+
+        Args:
+            state: A batch `(batch, channel, *space)` in physical units, or a state from xarray or pandas.
+            horizon: How many steps of `dt`.
+            params: For each name a number or a `(batch,)` array. One that is left out takes its default, if it has one.
+            actions: `(batch, horizon, control)`, if there are controls. They are clipped to their bounds, and are zero
+                if left out.
+
+        Example:
+            >>> system.advance(state, 64, {"restitution": 0.8}).shape
+            (8, 9)
+        """
         if is_labelled(state):
             return labelled_advance(self.advance, self.spec, state, horizon, params, actions)
         batch, horizon = self.spec.check(state), as_horizon(horizon)
@@ -129,11 +217,29 @@ class System:
         return self.solve(batch.astype(self.dtype), horizon, columns)
 
     def possible(self, state: Array) -> Array:
-        "Which cases of a batch are physically possible. A gate defers the predictions that are not."
+        """Which cases are physically possible. A gate defers the predictions that are not.
+
+        Args:
+            state: An array `(batch, channel, *space)`.
+
+        Example:
+            >>> system.possible(state[:2] + 10).tolist()  # outside the box
+            [False, False]
+        """
         return self.spec.possible(state)
 
     def draw(self, rng: np.random.Generator, split: str = "train") -> tuple[Array, dict[str, float]]:
-        "A start and all its parameters, whichever form `start` returns."
+        """A start and all its parameters, whichever form `start` returns.
+
+        Args:
+            rng: A NumPy generator.
+            split: As for `start`. Default "train".
+
+        Example:
+            >>> first, params = Decay().draw(np.random.default_rng(0))
+            >>> params
+            {'rate': 1.0}
+        """
         if split not in SPLITS:
             raise ValueError(f"split must be one of {SPLITS}, got {split!r}")
         drawn = self.start(rng, split)
@@ -142,7 +248,7 @@ class System:
 
     @cached_property
     def spec(self) -> Spec:
-        "The description that this system's data and models inherit."
+        "The `Spec` that this system's data and models inherit."
         refuse_retired_settings(self)
         channels, shape = tuple(self.channels), tuple(self.shape)
         params: dict[str, float | None] = dict(self.defaults)
@@ -190,12 +296,24 @@ def from_step(
     trajectory: Callable[..., Array] | None = None,
     **settings: Any,
 ) -> System:
-    """A system from plain functions.
+    """A `System` from plain functions. It has the splits "train", "val" and "test".
 
-    `step(state, **params)` gives one state a `dt` later. It may be `None` if there is a `trajectory`.
-    `start(rng)` draws one state, or a pair of a state and its parameters.
-    `trajectory(state, times, **params)` gives the state at each time from one solve, as `System.trajectory` does.
-    `settings` are attributes of `System`, such as `dt`.
+    Args:
+        step: `step(state, **params)` gives one state `(channel, *space)` a `dt` later. It may be `None` if there is a
+            `trajectory`.
+        start: `start(rng)` draws one state, or a pair of a state and a dict of its parameters.
+        trajectory: `trajectory(state, times, **params)` gives the state at each time from one solve, as
+            `System.trajectory` does.
+        **settings: Any attribute of `System`, such as `dt`, `frames`, `channels` and `periodic`.
+
+    Example:
+        >>> def step(u, rate):
+        ...     return u + rate * (np.roll(u, 1, -1) - 2 * u + np.roll(u, -1, -1))
+        >>> def start(rng):
+        ...     return rng.random((1, 32)), {"rate": rng.uniform(0.1, 0.4)}
+        >>> heat = hnwm.from_step(step, start, channels=["u"], periodic=True)
+        >>> heat.spec.shape
+        (32,)
     """
     if step is None and trajectory is None:
         raise ValueError("a system needs step(state, **params), or trajectory=, a function of (state, times, **params)")

@@ -127,7 +127,20 @@ def _motion_problems(system: System, state: Array, params: Columns, horizon: int
 
 
 def check_system(system: System, horizon: int = 8) -> None:
-    "Raise a `ValueError` that lists what is wrong with a system. Return quietly if nothing is."
+    """Try a system on a few starts, and return quietly if nothing is wrong.
+
+    It checks seeding, shapes, stability and repeatability, and every property that the system declares.
+
+    Args:
+        system: The `System` to check.
+        horizon: How many steps to run, rounded up to an even number. Default 8.
+
+    Raises:
+        ValueError: With a list of the mistakes.
+
+    Example:
+        >>> hnwm.check_system(hnwm.Pendulum())
+    """
     if not isinstance(system, System):
         raise ValueError(f"expected a System, such as hnwm.from_step(step, start), got {system!r}")
     problems = list(_start_problems(system))

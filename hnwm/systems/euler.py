@@ -197,7 +197,22 @@ def _symmetries(dims: int) -> tuple[Symmetry, ...]:
 
 
 class Euler(System):
-    "Gas dynamics with outflow boundaries, on the unit square or, with `dims=3`, cube. `order` is 1 or 2."
+    """Gas dynamics on the unit square or cube, with outflow boundaries and no parameters.
+
+    The channels are density, a momentum for each axis, and total energy.
+
+    Args:
+        size: Cells along each side. Default 128.
+        order: The scheme's order of accuracy, 1 or 2. Default 2.
+        cfl: The Courant number of the solver's own steps, above 0 and at most 1. Default 0.9.
+        dt: The time of one step. Default 0.002.
+        dims: Space axes, 2 or 3. Default 2.
+
+    Example:
+        >>> gas = hnwm.Euler(size=16, dims=3)
+        >>> gas.spec.shape
+        (16, 16, 16)
+    """
 
     dims = 2
     channels, symmetries, scalings = _channels(2), _symmetries(2), _scalings(2)
@@ -220,12 +235,25 @@ class Euler(System):
         return _draw(self.size, self.dims, rng, split)
 
     def family(self, state: ArrayLike) -> Array:
-        "`'blast'`, `'quadrants'` or `'octants'` for each of a batch of starts (frame 0). Only a blast starts at rest."
+        """The kind of each start: "blast", which alone is at rest, "quadrants" or "octants".
+
+        Args:
+            state: A batch of starts, that is, of frame 0.
+
+        Example:
+            >>> first, _ = gas.draw(np.random.default_rng(0))
+            >>> [kind] = gas.family(first[None])
+        """
         moving = flat(self.spec.check(state))[:, 1:-1].any(axis=(1, 2))
         return np.where(moving, "quadrants" if self.dims == 2 else "octants", "blast")
 
     def halved(self) -> "Euler":
-        "The same physics on half the grid."
+        """The same physics on half the grid.
+
+        Example:
+            >>> hnwm.Euler().halved().spec.shape
+            (64, 64)
+        """
         return Euler(self.size // 2, self.order, self.cfl, self.dt, self.dims)
 
     def solve(self, state: Array, horizon: int, params: Columns) -> Array:

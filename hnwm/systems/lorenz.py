@@ -43,7 +43,14 @@ WARM_UP_STEPS = 30_000  # that bring a start onto the attractor
 
 
 class Lorenz(System):
-    "The Lorenz equations at their classical parameters. A state is `(batch, 3)`."
+    """The Lorenz equations at their classical parameters. A state is `(batch, 3)`.
+
+    Args:
+        dt: The time of one step. A longer one than 0.001 is solved in equal parts. Default 0.001.
+
+    Example:
+        >>> later = hnwm.Lorenz(dt=0.01).advance([[1.0, 1.0, 25.0]], 100)
+    """
 
     frames = 5001
     channels = ("x", "y", "z")

@@ -184,7 +184,18 @@ def _check(state: Array, step: float, eps: Array, f: Array) -> None:
 
 # %% ../../nbs/03_solvers/03_oregonator.ipynb #c18
 class Oregonator(System):
-    "Chemical waves on a periodic square of `size` cells and `length` units a side, with `substeps` steps in each `dt`."
+    """Chemical waves on a periodic square, with the channels `u` and `v` and the parameters `eps` (0.05) and `f` (2).
+
+    Args:
+        size: Cells along each side. Default 256.
+        length: The length of a side. Default 100.0.
+        substeps: The solver's own steps in each `dt`. Default 3.
+        dt: The time of one step. Default 0.05.
+
+    Example:
+        >>> hnwm.Oregonator(size=64, length=25.0).spec.shape
+        (64, 64)
+    """
 
     frames = 201
     defaults = {"eps": 0.05, "f": 2.0}
@@ -209,7 +220,12 @@ class Oregonator(System):
         return self.advance(noise, _NOISE_FRAMES, params)[0], params
 
     def halved(self) -> "Oregonator":
-        "The same physics on half the grid."
+        """The same physics on half the grid.
+
+        Example:
+            >>> hnwm.Oregonator().halved().spec.shape
+            (128, 128)
+        """
         return Oregonator(self.size // 2, self.length, self.substeps, self.dt)
 
     def solve(self, state: Array, horizon: int, params: Columns) -> Array:

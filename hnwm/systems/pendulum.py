@@ -20,7 +20,12 @@ SPEED_COST, TORQUE_COST = 0.1, 0.001  # in Gymnasium's reward
 
 
 class Pendulum(System):
-    "A state is `(batch, 3)`, and `actions` is `(batch, steps, 1)`."
+    """Gymnasium's `Pendulum-v1`. A state is `(batch, 3)`: cos, sin, omega. Its control is a torque from -2 to 2.
+
+    Example:
+        >>> hanging, torque = [[-1.0, 0.0, 0.0]], np.full((1, 10, 1), 2.0)
+        >>> later = hnwm.Pendulum().advance(hanging, 10, actions=torque)
+    """
 
     dt = 0.05
     frames = 200
@@ -42,6 +47,15 @@ class Pendulum(System):
 
     @staticmethod
     def reward(state: Array, action: Array) -> Array:
-        "What a step from `state` earns: 0 when upright and still. Channels and controls are on the last axis."
+        """What a step earns: 0 when upright and still with no torque, and less otherwise.
+
+        Args:
+            state: States, with the channels on the last axis.
+            action: The actions taken in them, with the control on the last axis.
+
+        Example:
+            >>> hnwm.Pendulum.reward(np.array(hanging), np.zeros((1, 1))).round(2).tolist()
+            [-9.87]
+        """
         angle = np.arctan2(state[..., 1], state[..., 0])
         return -(angle**2 + SPEED_COST * state[..., 2] ** 2 + TORQUE_COST * action[..., 0] ** 2)

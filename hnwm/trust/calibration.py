@@ -154,23 +154,40 @@ def spans(steps: Sequence[int]) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration:
-    "What a gate may accept. `Gate.calibrate` makes one, and `Gate(model, solver, calibration=...)` takes one."
+    """What a gate may accept. `Gate.calibrate` makes one, and `Gate(model, solver, calibration=...)` takes one.
+
+    Attributes:
+        rule: The `Rule` that it was made to.
+        score: The name of the probe's score that it is for.
+        shape: The shape of one state, `(channel, *space)`.
+        limits: The thresholds and the factors of the bounds, for each calibrated horizon.
+        params: The range that it covers of each parameter. With `keep`, the model's training ranges serve instead.
+        recogniser: What usual states look like; `None` with fewer than 20 trajectories.
+        reference: A few cases, by which it knows its model and solver again.
+        tightest: If the promise could not be kept at some horizon, the tightest tolerance that could be at all of them.
+        speed_up: The gate's, over the solver, as measured at the longest open horizon.
+        spec: Which channels and cells count in an error.
+        blocks: If it was made on a long record: how many blocks, of how many frames.
+
+    Example:
+        >>> another = hnwm.Gate(model, system, calibration=gate.calibration)
+    """
 
     rule: Rule
     score: str
-    shape: tuple[int, ...]  # of one state
-    limits: dict[int, Limits]  # for each calibrated horizon
-    params: dict[str, tuple[float, float]] = field(default_factory=dict)  # the range of each that it covers
+    shape: tuple[int, ...]
+    limits: dict[int, Limits]
+    params: dict[str, tuple[float, float]] = field(default_factory=dict)
     recogniser: Recogniser | None = None
     reference: Reference | None = None
-    tightest: float | None = None  # if a horizon had to shut, the tightest tolerance at which none would
-    speed_up: float | None = None  # over the solver, as measured at the longest open horizon
-    spec: Spec | None = None  # which channels and cells count in an error
-    blocks: tuple[int, int] | None = None  # if it was made on a long record: how many blocks, of how many frames
+    tightest: float | None = None
+    speed_up: float | None = None
+    spec: Spec | None = None
+    blocks: tuple[int, int] | None = None
 
     @classmethod
     def fit(cls, survey: Survey, audited: bool = False, answered: Array | None = None, tiers: int = 1) -> Self:
-        """The calibration that a survey supports.
+        """Internal: the calibration that a survey supports.
 
         For a gate with tiers, `answered` holds the error of each row that an earlier tier answers, and NaN for the
         rest. This tier's answers are added to it."""
@@ -212,11 +229,11 @@ class Calibration:
 
     @cached_property
     def yardstick(self) -> Yardstick:
-        "How the promise measures an error."
+        "Internal: how the promise measures an error."
         return Yardstick(self.rule, self.spec)
 
     def check(self, examiner: Examiner) -> float | None:
-        "Refuse a model or a solver that this is not about. Returns the solver's error, or `None` if there is none."
+        "Internal: refuse a model or solver that this is not about. Returns the solver's error, or `None` without one."
         if examiner.score != self.score:
             raise ValueError(f"the calibration is for score={self.score!r}, got {examiner.score!r}")
         if self.reference is None:
@@ -225,7 +242,7 @@ class Calibration:
         return self.reference.check_solver(examiner, self.yardstick)
 
     def require_shape(self, state: Array) -> None:
-        "Refuse states of another shape, such as scenes of many bodies where single ones were calibrated."
+        "Internal: refuse states of another shape, such as scenes of many bodies where single ones were calibrated."
         if state.shape[1:] != self.shape:
             raise ValueError(
                 f"the gate was calibrated on states of shape {self.shape}, got {state.shape[1:]}; a promise for one "
@@ -233,7 +250,7 @@ class Calibration:
             )
 
     def look(self, horizon: int, measures: Array, params: Columns | None = None, check_ranges: bool = True) -> Look:
-        "Find the unfamiliar cases, from the measures of their states and from their parameters."
+        "Internal: find the unfamiliar cases, from the measures of their states and from their parameters."
         limits, count = self.limits[horizon], len(measures)
         signs, points = self.recogniser(measures) if self.recogniser else (np.zeros((count, 3)), np.zeros((count, 0)))
         stage, reason = limits.stage(signs), np.zeros(count, int)
@@ -250,7 +267,7 @@ class Calibration:
         self, horizon: int, look: Look, score: Array, estimate: Array, rmse_estimate: Array,
         tie_breaks: Array | None = None,
     ) -> tuple[Array, Array]:  # fmt: skip
-        "Which cases read low enough to be accepted, and each case's bound. `tie_breaks` are uniform from 0 to 1."
+        "Internal: which cases read low enough to accept, and each one's bound. `tie_breaks` are uniform from 0 to 1."
         limits = self.limits[horizon]
         if limits.correction.weights:
             clues = _clues(self.yardstick, look.points, look.signs, estimate, rmse_estimate)
@@ -265,12 +282,19 @@ class Calibration:
         return [horizon for horizon, limits in self.limits.items() if not limits.shut]
 
     def kept(self, horizon: int) -> float:
-        "The share of cases like the calibration data that it expects to accept, before spot checks."
+        """The share of cases like the calibration data that it expects to accept, before spot checks.
+
+        Args:
+            horizon: A calibrated horizon.
+
+        Example:
+            >>> share = gate.calibration.kept(64)
+        """
         shares = self.limits[horizon].kept
         return shares.get("own", shares.get("middle", np.nan))
 
     def advice(self, unless: Sequence[int] = ()) -> str:
-        "What to do about horizons at which no threshold keeps the promise, `unless` another tier's does."
+        "Internal: what to do about horizons at which no threshold keeps the promise, `unless` another tier's does."
         shut = [horizon for horizon, limits in self.limits.items() if limits.shut and horizon not in unless]
         if not (shut and self.rule.limit):
             return ""
@@ -282,7 +306,7 @@ class Calibration:
         return f"no threshold keeps this promise at horizons {spans(shut)}; {remedy}"
 
     def outlook(self) -> list[str]:
-        "What to expect of it, a line at a time."
+        "Internal: what to expect of it, a line at a time."
         lines = []
         if self.reference is None:
             lines.append("made by an earlier release, which did not cover first and last frames; calibrate it again")
@@ -300,6 +324,7 @@ class Calibration:
         return lines
 
     def speed(self) -> str:
+        "Internal: the measured speed-up, as a line of text."
         if not self.speed_up:
             return ""
         return f"measured speed-up over the solver, at {self.open_horizons[-1]} steps: {self.speed_up:.2g}x"
@@ -309,7 +334,7 @@ class Calibration:
         return "\n  ".join(filter(None, [str(self.rule), horizons, *self.outlook(), self.speed(), self.advice()]))
 
     def pack(self) -> tuple[dict[str, Array], dict[str, Any]]:
-        "As arrays and a JSON record."
+        "Internal: as arrays and a JSON record."
         arrays: dict[str, Array] = {}
         record = {name: getattr(self, name) for name in ("score", "shape", "params", "tightest", "speed_up", "blocks")}
         record |= {"rule": asdict(self.rule), "limits": {step: asdict(one) for step, one in self.limits.items()}}
@@ -324,7 +349,7 @@ class Calibration:
 
     @classmethod
     def unpack(cls, arrays: dict[str, Array], record: dict[str, Any]) -> Self:
-        "The inverse of `pack`."
+        "Internal: the inverse of `pack`."
         recogniser = reference = None
         if under(arrays, "features/"):
             clock = Clock(**under(arrays, "clock/")) if under(arrays, "clock/") else None
@@ -343,10 +368,25 @@ class Calibration:
         )  # fmt: skip
 
     def save(self, path: PathLike) -> None:
-        "Write it to a file of its own. This serves for a model that hnwm cannot save."
+        """Write it to a file of its own. This serves for a model that hnwm cannot save.
+
+        Args:
+            path: The file to write. One that exists is replaced.
+
+        Example:
+            >>> gate.calibration.save("calibration.safetensors")
+        """
         store(path, "calibration", *self.pack())
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        "The calibration that `save` wrote."
+        """Open a calibration.
+
+        Args:
+            path: The file that `save` wrote.
+
+        Example:
+            >>> hnwm.Calibration.load("calibration.safetensors").open_horizons
+            [64]
+        """
         return cls.unpack(*restore(path, "calibration"))

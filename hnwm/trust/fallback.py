@@ -76,18 +76,38 @@ REASONS = np.array([reason.name.lower() if reason else "" for reason in Reason])
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    "What a gate did with each case of a batch."
+    """What a gate did with each case of a batch. `Gate.run` returns one.
 
-    state: Array  # the prediction if accepted, else the solver's answer; NaN if the solver failed
-    score: Array  # infinite if no model was asked
-    reason: Array  # why the case was deferred; "" if it was accepted
-    bound: Array  # error that nine in ten accepted predictions stay under; 0 if solved exactly; infinite if unknown
-    errors: dict[int, str]  # case -> how the solver failed on it
+    Attributes:
+        state: The prediction if accepted, else the solver's answer, or NaN if that failed. With no solver, the
+            prediction.
+        score: The probe's score. It is infinite if no model was asked.
+        reason: "" if the case was accepted. Else "horizon" (not calibrated), "params" or "state" (unfamiliar),
+            "impossible" (the prediction), "score" (too high), "audit" (a spot check) or "alarm" (spot checks have
+            failed).
+        bound: The error that nine in ten accepted predictions stay under; 0 if solved exactly; infinite if unknown.
+        errors: For the index of each case that the solver failed on, how it failed.
+        horizon: The steps that were asked for.
+        params: A `(batch,)` array for each parameter, with defaults filled in.
+        start: The states that were asked about, kept so that `learn` can use the solver's answers.
+        tier: Which model answered each case, counted from 0; -1 if it was deferred.
+        error_name: What `bound` bounds, such as "RMSE".
+
+    Example:
+        >>> result = gate.run(state, 64)
+        >>> accepted = result.state[~result.deferred]
+    """
+
+    state: Array
+    score: Array
+    reason: Array
+    bound: Array
+    errors: dict[int, str]
     horizon: int
     params: Columns
-    start: Array | None = None  # the question, kept so that `learn` can use the solver's answers
-    tier: Array | None = None  # which model answered each case, counted from 0; -1 if it was deferred
-    error_name: str = "RMSE"  # what `bound` bounds
+    start: Array | None = None
+    tier: Array | None = None
+    error_name: str = "RMSE"
 
     @property
     def deferred(self) -> Array:
@@ -117,7 +137,18 @@ class Result:
 
 
 class SolverError(RuntimeError):
-    "The solver failed on some deferred cases. `result` holds the answers to all the others."
+    """`Gate.advance` raises this if the solver fails on some deferred cases.
+
+    Attributes:
+        result: The `Result`, with the answers to all the other cases.
+
+    Example:
+        >>> try:
+        ...     gate.advance(state[:2], 64, {"restitution": [0.8, 2.0]})
+        ... except hnwm.SolverError as error:
+        ...     print(error.result.failed)
+        [False  True]
+    """
 
     def __init__(self, result: Result) -> None:
         super().__init__(result)

@@ -72,10 +72,25 @@ def learn(
     gate: Gate, results: Result | Sequence[Result], replay: Trajectories, val: Trajectories | None = None,
     **settings: Any,
 ) -> Gate:  # fmt: skip
-    """A new gate, fine-tuned on what `gate` deferred in `results` and recalibrated to the same rule.
+    """A new gate, fine-tuned on what `gate` deferred and recalibrated to the same rule.
 
-    Its promise is for queries like those in `results`, which must be independent, at their horizons. Pass the old `val`
-    to hold it to that data too, and to keep the other horizons. `settings` go to `fine_tune`, as in `minutes=5`."""
+    Its promise is for queries like those in `results`, at their horizons.
+
+    Args:
+        gate: A calibrated `Gate` with an exact solver. Its last model, a `Surrogate`, is copied and trained.
+        results: One `Result` of that gate, or several, for independent queries. Up to a third are held back to
+            recalibrate, so at the default risk it needs 138 at one horizon.
+        replay: Training `Trajectories`, which fill half of each batch so that the model does not forget them.
+        val: The old calibration data, to hold the new gate to it too and to keep the other horizons. By default it is
+            calibrated on the queries alone.
+        **settings: `device`, `progress` and any field of `Recipe`, such as `minutes` (by default five). The learning
+            rate is by default an eighth of the model's first.
+
+    Example:
+        >>> queries = hnwm.simulate(system, 300, split="ood_near").cases(64)
+        >>> result = gate.run(queries.state, 64, queries.params)
+        >>> better = hnwm.learn(gate, result, train, steps=5)  # in earnest, minutes=5
+    """
     results = [results] if isinstance(results, Result) else results
     results = [one.plain if isinstance(one, LabelledResult) else one for one in results]
     *earlier, last = gate.tiers()

@@ -43,5 +43,16 @@ def unpack_gate(
 def load_gate(
     path: PathLike, solver: Stepper | None = None, network: Backbone | None = None, guide: Stepper | None = None
 ) -> Gate:
-    "The gate that `Gate.save` wrote, falling back on `solver`. Your own `network` or `guide` is as it was in `fit`."
+    """Open a gate, with its calibration and what its spot checks had found.
+
+    Args:
+        path: The file that `Gate.save` wrote.
+        solver: The solver to fall back on, which no file holds. With none, `run` only marks the deferred cases.
+        network: The class that was given to `fit(network=...)`, if any.
+        guide: The solver that was given to `fit(guide=...)`, unless it was an `Euler` or an `Oregonator`.
+
+    Example:
+        >>> gate.save("gate.safetensors")
+        >>> result = hnwm.load_gate("gate.safetensors", system).run(state, 64)
+    """
     return unpack_gate(*restore(path, "gate"), solver, network, guide)

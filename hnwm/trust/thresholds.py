@@ -30,13 +30,28 @@ def _positive(value: object, name: str, meaning: str) -> float:
 
 @dataclass(frozen=True)
 class Rule:
-    "What a calibration is asked for: a share to `keep`, or a promise about the error."
+    """What a calibration is asked for: a share to `keep`, or a promise about the error.
+
+    `Gate.calibrate` makes one from its own arguments, and `gate.rule` holds it. Print it to read it as a sentence.
+
+    Args:
+        keep: The share of cases to accept, from 0 to 1. Give either this, or `tolerance` or `rtol`.
+        tolerance: The RMSE to stay under, in physical units, or a dict with one for each channel that matters.
+        risk: The share of accepted cases that may be over tolerance. Default 0.05.
+        confidence: The chance, over the draw of the calibration data, that the promise holds. Default 0.9.
+        rtol: What each channel's RMSE must stay under, as a share of its true RMS. A `tolerance` adds to what it
+            allows.
+
+    Example:
+        >>> print(hnwm.Rule(tolerance=0.1))
+        with 90% confidence, at most 5% of accepted predictions have RMSE over 0.1
+    """
 
     keep: float | None = None
-    tolerance: Tolerance | None = None  # on the RMSE of a whole state, or of each channel that it names
-    risk: float = 0.05  # the share of accepted cases that may be over tolerance
+    tolerance: Tolerance | None = None
+    risk: float = 0.05
     confidence: float = 0.9
-    rtol: float | None = None  # on each channel's RMSE over its true RMS; `tolerance` adds to what it allows
+    rtol: float | None = None
 
     def __post_init__(self) -> None:
         if (self.keep is None) == (self.tolerance is None and self.rtol is None):
@@ -63,7 +78,7 @@ class Rule:
 
     @property
     def limit(self) -> float | None:
-        "What a case's error must stay under, or `None` if there is no promise."
+        "What `Gate.error` must stay under, or `None` if there is no promise."
         if self.tolerance is None:
             return self.rtol
         return self.tolerance if isinstance(self.tolerance, float) and self.rtol is None else 1.0
@@ -76,7 +91,15 @@ class Rule:
         return "error in tolerances" if self.by_channel else "RMSE"
 
     def needs(self, share: float = 1.0) -> int:
-        "The fewest independent cases, all within tolerance, that can support the promise on this share of its doubt."
+        """The fewest independent cases, all within tolerance, that can support the promise.
+
+        Args:
+            share: How much of the doubt, `1 - confidence`, they may spend. Default 1.0.
+
+        Example:
+            >>> hnwm.Rule(tolerance=0.1).needs()
+            46
+        """
         return 1 if self.limit is None else 1 + ceil(log((1 - self.confidence) * share) / log1p(-self.risk))
 
     def _too_much(self) -> str:

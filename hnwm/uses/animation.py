@@ -30,15 +30,33 @@ _WRITERS = {".gif": PillowWriter, ".webp": PillowWriter, ".mp4": FFMpegWriter}
 
 @dataclass(frozen=True, repr=False)
 class Animation:
-    "Frames ready to play. A notebook shows it, and `save` writes it."
+    """Frames ready to play. `animate` returns one, a notebook shows it, and `save` writes it.
+
+    Attributes:
+        spec: The `Spec` of what is drawn.
+        frames: For each panel's title, `(time, channel, *space)` with only the channels that are drawn.
+        times: The time of each frame.
+        fps: Frames a second.
+
+    Example:
+        >>> animation = hnwm.animate(train, channel="z", frames=2)
+    """
 
     spec: Spec
-    frames: dict[str, Array]  # for each panel's title: `(time, channel, *space)`, with only the channels that are drawn
+    frames: dict[str, Array]
     times: Array
     fps: float
 
     def save(self, path: PathLike) -> None:
-        "Write a `.gif` or `.webp` file, or with ffmpeg installed an `.mp4`."
+        """Write it to a file.
+
+        Args:
+            path: A name that ends in `.gif` or `.webp`, or with ffmpeg installed `.mp4`. A file that exists is
+                replaced.
+
+        Example:
+            >>> animation.save("ball.gif")
+        """
         if (suffix := Path(path).suffix.lower()) not in _WRITERS:
             raise ValueError(f"the file's name must end in one of {list(_WRITERS)}, got {Path(path).name!r}")
         figure, writer = self.still(0), _WRITERS[suffix](self.fps)
@@ -50,7 +68,14 @@ class Animation:
                 writer.grab_frame()
 
     def still(self, index: int = -1) -> Figure:
-        "One frame, as a figure."
+        """One frame, as a Matplotlib figure.
+
+        Args:
+            index: Which frame; a negative one counts from the end. Default -1.
+
+        Example:
+            >>> figure = animation.still(0)
+        """
         figure = Figure(figsize=(1 + 3 * len(self.frames), 3.25), dpi=72, layout="constrained")
         style = {"projection": "3d"} if self._scene else {}
         panels = figure.subplots(1, len(self.frames), squeeze=False, subplot_kw=style)[0]
@@ -123,13 +148,24 @@ def animate(
     films: Trajectories | Mapping[str, Trajectories], run: int = 0, channel: int | str | None = None,
     fps: float = 10, frames: int = 200,
 ) -> Animation:  # fmt: skip
-    """An animation, which plays in a notebook and has `save(path)`.
+    """Play a run, or several side by side. Of a grid with three axes it shows the middle slice.
 
-    - `films`: trajectories, such as `rollout` gives, or several by title to play side by side.
-    - `run`: which trajectory to show.
-    - `channel`: its name or number. By default a grid shows its first channel, and a vector all of them.
-    - `fps`: frames a second.
-    - `frames`: the most frames to show. A longer film is thinned evenly."""
+    Args:
+        films: `Trajectories`, such as `rollout` gives, or a dict of them by title.
+        run: Which trajectory to show. Default 0.
+        channel: Its name or number. By default a grid shows its first channel, and a vector all of them.
+        fps: Frames a second. Default 10.
+        frames: The most frames to show. A longer film is thinned evenly. Default 200.
+
+    Returns:
+        An `Animation`.
+
+    Example:
+        >>> truth = hnwm.rollout(system, state, 64, every=8)
+        >>> guess = hnwm.rollout(model, state, 64, every=8)
+        >>> hnwm.animate({"solver": truth, "model": guess}, channel="z")
+        Animation(9 frames of ['solver', 'model'])
+    """
     named = dict(films) if isinstance(films, Mapping) else {"": films}
     if not named or not all(isinstance(film, Trajectories) for film in named.values()):
         raise ValueError("expected Trajectories, or a dict of them; wrap an array as hnwm.Trajectories(array)")

@@ -41,13 +41,26 @@ _UNSEEN_SHARE = 0.75  # its size when a share is estimated, where the largest po
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
-    "The mean and the quantiles of a quantity, over the distribution that the inputs were drawn from."
+    """The mean and the quantiles of a quantity over the distribution of the inputs. `propagate` returns one.
 
-    predicted: Array  # (inputs,): the model's own value for each input; NaN where it was not finite
-    guess: Array  # (inputs,): the same, corrected by a regression on the solves
-    solved: Array  # the rows of the inputs that went to the solver
-    truth: Array  # the solver's value for each of those
-    chance: Array  # the chance that each had of being solved
+    Attributes:
+        predicted: `(inputs,)`: the model's own value for each input; NaN where it was not finite.
+        guess: `(inputs,)`: the same, corrected by a regression on the solves.
+        solved: The rows of the inputs that went to the solver.
+        truth: The solver's value for each of those.
+        chance: The chance that each had of being solved.
+
+    Example:
+        >>> starts = val.states[:, 0]
+        >>> answer = hnwm.propagate(lambda later: later[:, 2], model, system, starts, 64, solves=40)
+        >>> low, high = answer.interval
+    """
+
+    predicted: Array
+    guess: Array
+    solved: Array
+    truth: Array
+    chance: Array
 
     @cached_property
     def mean(self) -> float:
@@ -77,17 +90,38 @@ class Estimate:
         return end(-1), end(1)
 
     def cdf(self, value: float) -> float:
-        "The share of inputs whose quantity is at most `value`."
+        """The share of inputs whose quantity is at most `value`.
+
+        Args:
+            value: One number, in the quantity's units.
+
+        Example:
+            >>> share = answer.cdf(0.25)
+        """
         if not isinstance(value, Real) or isnan(value):
             raise ValueError(f"value must be one number, got {value!r}")
         return min(max(self._share_under(value)[0], 0.0), 1.0)
 
     def quantile(self, share: float) -> float:
-        "The value that this `share` of the quantity stays under, such as 0.975."
+        """The value that a share of the quantity stays under.
+
+        Args:
+            share: One number between 0 and 1.
+
+        Example:
+            >>> median = answer.quantile(0.5)
+        """
         return float(np.clip(self._first_reaching(share, 0), *self._candidates[[1, -2]]))
 
     def quantile_interval(self, share: float) -> tuple[float, float]:
-        "The 95% interval of the quantile at `share`. An end that the solves cannot bound is infinite."
+        """The 95% interval of a quantile. An end that the solves cannot bound is infinite.
+
+        Args:
+            share: One number between 0 and 1.
+
+        Example:
+            >>> low, high = answer.quantile_interval(0.9)
+        """
         middle = self.quantile(share)
         return min(self._first_reaching(share, 1), middle), max(self._first_reaching(share, -1), middle)
 

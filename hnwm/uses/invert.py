@@ -99,13 +99,26 @@ class Descent:
 # %% ../../nbs/08_uses/07_invert.ipynb #c11
 @dataclass(frozen=True, repr=False)
 class Inversion:
-    "The parameters that fit an observed frame best, and how well the solver's run with them fits it."
+    """The parameters that fit an observed frame best, and how well they fit it. `invert` returns one.
 
-    params: dict[str, float]  # a value for each unknown
-    misfit: float  # the RMSE between the solver's frame and the observed values
-    state: Array  # that frame, as a batch of one
+    Attributes:
+        params: A value for each unknown.
+        misfit: The RMSE between the observed values and the solver's frame with those parameters.
+        state: That frame, as a batch of one.
+        solves: How many times the solver ran.
+        settled: False if the solves ran out first.
+
+    Example:
+        >>> observed = system.advance(state[:1], 16, {"gravity": 10.2})
+        >>> hnwm.invert(model, system, state[:1], 16, observed, {"gravity": (9, 10.5)}).settled
+        True
+    """
+
+    params: dict[str, float]
+    misfit: float
+    state: Array
     solves: int
-    settled: bool  # False if the solves ran out first
+    settled: bool
 
     def __repr__(self) -> str:
         found = ", ".join(f"{name} = {value:.4g}" for name, value in self.params.items())
@@ -161,14 +174,29 @@ def invert(
     unknown: Mapping[str, tuple[float, float]], params: Params = None, *, guess: Mapping[str, float] | None = None,
     tolerance: float = 0.01, solves: int = 100, actions: ArrayLike | None = None,
 ) -> Inversion:  # fmt: skip
-    """The parameters that take `state` to the `observed` frame in `horizon` steps, with the solver's own misfit.
+    """Find the parameters that take a state to an observed frame.
 
-    - `model` searches: a surrogate, a solver on a coarser grid, or anything else with `advance`. `solver` confirms.
-    - `state` and `observed` are batches of one, plain or labelled. NaN in `observed` marks what was not measured.
-    - `unknown` maps each parameter to recover to its lowest and highest value. `params` and `actions` hold the rest.
-    - `guess` gives a value for each unknown, and takes the place of the model's search.
-    - `tolerance` is the accuracy to stop at, as a share of each range.
-    - `solves` is the budget of solver runs. A search or a set of slopes that has begun is finished first.
+    Args:
+        model: What searches: a surrogate, a solver on a coarser grid, or anything else with `advance`.
+        solver: What takes the last steps, and measures the misfit.
+        state: The start, as a batch of one, plain or from xarray or pandas.
+        horizon: The steps of `dt` from the start to the observation.
+        observed: The later frame, in the same form. NaN marks what was not measured.
+        unknown: For each of the 1 to 20 parameters to recover, its lowest and highest value.
+        params: The other parameters. One that is left out takes its default, if it has one.
+        guess: A value for each unknown, to start from. By default the model searches the ranges.
+        tolerance: The accuracy to stop at, as a share of each range. Default 0.01.
+        solves: The budget of solver runs. A search or a set of slopes that has begun is finished first. Default 100.
+        actions: `(1, horizon, control)`, if there are controls. By default zero.
+
+    Returns:
+        An `Inversion`.
+
+    Example:
+        >>> observed = system.advance(state[:1], 16, {"gravity": 10.2})
+        >>> answer = hnwm.invert(model, system, state[:1], 16, observed, {"gravity": (9, 10.5)})
+        >>> round(answer.params["gravity"], 1)
+        10.2
     """
     known = with_actions(params, actions) or {}
     (low, high), names = _ranges(unknown, known), list(unknown)

@@ -185,7 +185,20 @@ def predict(quantity: Quantity, model: Stepper, inputs: Inputs, progress: bool =
 
 # %% ../../nbs/08_uses/06_propagate.ipynb #c14
 class FailedSolves(RuntimeError):
-    "The solver failed on some inputs. By row, `errors` says how, and `values` holds the quantity where it did not."
+    """`propagate` raises this if the solver fails on some inputs, since no mean then exists.
+
+    Attributes:
+        errors: For the row of each such input, how it failed.
+        values: For the row of each other input that was solved, its quantity.
+
+    Example:
+        >>> params = {"restitution": [0.8] * 9 + [2.0]}
+        >>> try:
+        ...     hnwm.propagate(lambda later: later[:, 2], model, system, state[:1], 64, params)
+        ... except hnwm.FailedSolves as error:
+        ...     print(list(error.errors))
+        [9]
+    """
 
     def __init__(self, errors: dict[int, str], values: dict[int, float]) -> None:
         super().__init__(errors, values)
@@ -209,15 +222,35 @@ def propagate(
 ) -> Estimate:  # fmt: skip
     """The unbiased mean and quantiles of a quantity over many random inputs, with 95% intervals, from few solves.
 
-    - `quantity` maps a batch of later states to one number each.
-    - `model` runs on every input: a surrogate, a solver on a coarser grid, or anything else with `advance`.
-    - `solver` runs on a few, through `executor` if there is one.
-    - `state`, `params` and `actions` are the inputs, to advance by `horizon` steps. `state` is a batch, which may be
-      a memory map or an HDF5 dataset, or a batch of one that all the inputs share. One from xarray or pandas is taken
-      by its labels, and `quantity` then gets arrays in the model's order of channels and axes.
-    - `solves` is how many inputs to solve: 300 by default, and at least 10.
-    - `precision` is a wanted half-width of the mean's interval. Solves are added until it is reached, up to `solves`.
-    - `seed` picks the inputs to solve, and `progress` shows a bar.
+    Args:
+        quantity: A function from a batch of later states to one number each.
+        model: What runs on every input: a surrogate, a solver on a coarser grid, or anything else with `advance`.
+        solver: What runs on a few.
+        state: A batch of 10 or more, which may be a memory map or an HDF5 dataset, or a batch of one that all the
+            inputs share. One from xarray or pandas is taken by its labels, and `quantity` then gets arrays in the
+            model's order of channels and axes.
+        horizon: How many steps of `dt`.
+        params: For each name a number, or an array with a value for each input. One that is left out takes its default,
+            if it has one.
+        solves: How many inputs to solve, at least 10. By default 300, or as many as `precision` needs.
+        precision: A wanted half-width of the mean's interval. Solves are added until it is reached, up to `solves`.
+        executor: A `concurrent.futures.Executor` to run the solver on. By default it runs in this process.
+        seed: Picks the inputs to solve. Default 0.
+        actions: `(inputs, horizon, control)`, if there are controls. By default zero.
+        progress: Show a progress bar. Default True.
+
+    Returns:
+        An `Estimate`.
+
+    Raises:
+        FailedSolves: If the solver fails on an input.
+
+    Example:
+        >>> def height(later):
+        ...     return later[:, 2]
+        >>> params = {"restitution": np.random.default_rng(0).uniform(0.7, 0.95, 1000)}
+        >>> answer = hnwm.propagate(height, model, system, state[:1], 64, params, solves=40)
+        >>> mean, (low, high) = answer.mean, answer.interval
     """
     if not callable(quantity):
         raise ValueError(f"quantity must be a function from a batch of states to one number each, got {quantity!r}")

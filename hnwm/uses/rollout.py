@@ -139,9 +139,17 @@ def _dtype(stepper: Stepper, state: Array) -> np.dtype:
 
 # %% ../../nbs/08_uses/01_rollout.ipynb #c12
 class Film(Trajectories):
-    "What `rollout` returns."
+    """The `Trajectories` that `rollout` returns. They begin with frame 0.
 
-    deferred: Array | None = None  # from a gate: which frames the solver made, as `(run, frame)`
+    Attributes:
+        deferred: From a gate, which frames the solver made, as `(run, frame)`. Otherwise `None`.
+
+    Example:
+        >>> hnwm.rollout(gate, state, 64, every=64).deferred.shape
+        (8, 2)
+    """
+
+    deferred: Array | None = None
 
 
 def _film_spec(spec: Spec | None, state: Array, params: Columns, every: int) -> Spec:
@@ -198,17 +206,28 @@ def rollout(
     stepper: Stepper, state: ArrayLike, steps: int, params: Params = None, *, every: int = 1,
     actions: ArrayLike | None = None, path: PathLike | None = None, overwrite: bool = False, progress: bool = True,
 ) -> Film:  # fmt: skip
-    """The frames of a run from each state, as `Trajectories` that begin with frame 0.
+    """The frames of a run from each state.
 
-    - `stepper`: a solver, a model or a gate. From a gate, each frame is either accepted at its own horizon or the
-      solver's, and the result's `deferred[run, frame]` says which. Calibrate the gate at every frame's horizon.
-    - `state`: the starts, `(run, channel, *space)`, with their `params` and any `actions` `(run, steps, control)`.
-      Starts from xarray or pandas are taken by their labels. The film has the stepper's order of channels and axes.
-    - `steps`: the length of the run, in steps of `dt`.
-    - `every`: the steps from one frame to the next. It must divide `steps`. The film keeps the actions only if it is 1.
-    - `path`: an HDF5 file to hold the film in place of memory. `hnwm.read` opens it again.
-    - `overwrite`: whether that file may replace an existing one.
-    - `progress`: whether a slow run shows a progress bar."""
+    Args:
+        stepper: A solver, a model or a gate. From a gate, each frame is either accepted at its own horizon or the
+            solver's, so calibrate it at every frame's horizon.
+        state: The starts, `(run, channel, *space)`. Starts from xarray or pandas are taken by their labels.
+        steps: The length of the run, in steps of `dt`.
+        params: For each name a number or a `(run,)` array. One that is left out takes its default, if it has one.
+        every: The steps from one frame to the next. It must divide `steps`. The film keeps the actions only if it is 1.
+            Default 1.
+        actions: `(run, steps, control)`, if there are controls. By default zero.
+        path: An HDF5 file to hold the film, which `read` opens again. By default it is in memory.
+        overwrite: Let that file replace one that exists. Default False.
+        progress: Show a progress bar. Default True.
+
+    Returns:
+        A `Film`, with the stepper's order of channels and axes.
+
+    Example:
+        >>> hnwm.rollout(model, state, 200, every=10).states.shape
+        (8, 21, 9)
+    """
     if isinstance(stepper, type) or not isinstance(stepper, Stepper):
         raise ValueError(f"expected a solver, a model or a gate, with advance(state, horizon, params), got {stepper!r}")
     steps, every = as_horizon(steps), as_count(every, "every")

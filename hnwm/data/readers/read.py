@@ -113,24 +113,42 @@ def read(
     complex_parts: Literal["both", "real"] | None = None, endpoint: Literal["drop", "keep"] | None = None,
     decimal: Literal[".", ","] | None = None, encoding: str | None = None, memory: float = 1e8, **details: Any,
 ) -> Trajectories:  # fmt: skip
-    """The trajectories in a file, a folder, a pattern or a list of files. Anything left out raises a `ReadWarning`.
+    """Read trajectories from files. It asks where a file is ambiguous, and warns of anything that it leaves out.
 
-    key: the array, field or column to read, or a list of them as channels. "run*/u" makes a trajectory of each match.
-    axes: the file's axes in its own order, from "trajectory time channel x y z". A dict gives each key its own.
-    dt: the time between frames. By default it comes from the file's times, and is 1 if there are none.
-    periodic: one flag, or one for each of x, y, z. By default what the file says, or else not periodic.
-    params: for each name a number, a value for each trajectory, or the name of an array or column in the file.
-    time: the array or column of times, by name or, in a table, by position from 0. False ignores the file's times.
-    trajectory: the column, array or dimension that tells runs apart, or flags that are True on their last frames.
-        False says that a table is one run, and True that files are never joined in time.
-    actions: the columns or arrays that are actions. Each acts from its frame to the next.
-    missing: values that mark a missing cell, besides NaN and those that the file declares. [] says there are none.
-    fill: a number to put in missing cells. Without it, those missing in every frame are a mask and others an error.
-    complex_parts: "both" for real and imaginary channels, or "real".
-    endpoint: "drop" or "keep" the last cell of each periodic axis. By default it is dropped if it repeats the first.
-    decimal, encoding: for a table, "," or "." where the file leaves it open, and the encoding if it is not UTF-8.
-    memory: data of up to this many bytes is loaded and checked in full. Larger data stays on the disk.
-    details: further fields of `Spec`, such as `log`, `conserved`, `static`, `solid`, `limits` and `channels`."""
+    Args:
+        path: A file, a folder, a pattern such as `runs/*.npy`, or a list of those.
+        key: The array, field or column to read, or a list of them as channels. `run*/u` makes a trajectory of each
+            match. By default it is worked out from the file.
+        axes: The file's axes in its own order, from "trajectory time channel x y z". A dict gives each key its own. A
+            file that names its axes needs none.
+        dt: The time between frames. By default it comes from the file's times, and is 1 if there are none.
+        periodic: One flag, or one for each of x, y, z. By default what the file says, or else not periodic.
+        params: For each name a number, a value for each trajectory, or the name of an array or column in the file.
+        time: The array or column of times, by name or, in a table, by position from 0. False ignores the file's times.
+            By default it is worked out from the file.
+        trajectory: The column, array or dimension that tells runs apart, or flags that are True on their last frames.
+            False says that a table is one run, and True that files are never joined in time. By default it is worked
+            out from the file.
+        actions: The columns or arrays that are actions. Each acts from its frame to the next.
+        missing: Values that mark a missing cell, besides NaN and those that the file declares. `[]` says there are
+            none.
+        fill: A number to put in missing cells. Without it, those missing in every frame are a mask and others an error.
+        complex_parts: For complex data, "both" for real and imaginary channels, or "real".
+        endpoint: "drop" or "keep" the last cell of each periodic axis. By default it is dropped if it repeats the
+            first.
+        decimal: A table's decimal mark, "," or ".", where the file leaves it open.
+        encoding: A table's encoding, if it is not UTF-8.
+        memory: Data of up to this many bytes is loaded and checked in full. Larger data stays on the disk. Default 1e8.
+        **details: Further fields of `Spec`, such as `log`, `conserved`, `static`, `solid`, `limits` and `channels`.
+
+    Returns:
+        `Trajectories`.
+
+    Example:
+        >>> np.save("runs.npy", np.random.default_rng(0).random((10, 50, 32)))
+        >>> hnwm.read("runs.npy", axes="trajectory time x", dt=0.1).states.shape
+        (10, 50, 1, 32)
+    """
     paths = [path] if isinstance(path, str | os.PathLike) else path
     if not isinstance(paths, list | tuple) or not paths or not all(isinstance(one, str | os.PathLike) for one in paths):
         raise ValueError(f"path must be a path or a list of them, got {type(path).__name__}; for data use Trajectories")
