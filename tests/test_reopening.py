@@ -146,3 +146,25 @@ def test_trials_and_regions_survive_a_file_and_pickling(tmp_path):
         result = gate.run(some, 16, params)
         assert all(np.array_equal(one.run(some, 16, params).reason, result.reason) for one in copies)
     assert result.deferred.mean() < 0.3 and hnwm.load_gate(tmp_path / "gate").run(state, 16, params).deferred.all()
+
+
+@pytest.mark.parametrize("batch", [5, 250])
+def test_after_an_alarm_it_opens_to_the_cases_that_read_lowest(batch):
+    class Curved:
+        """Its error grows with the label, which the probe sees, plus a `bias`, which it does not."""
+
+        bias = 0
+
+        def advance(self, state, horizon, params=None):
+            later = Drift().advance(state, horizon, params)
+            later[:, 0] += 0.005 * horizon**2 * later[:, 1] + self.bias * horizon
+            return later
+
+    model = Curved()
+    gate = hnwm.Gate(model, Drift()).calibrate(hnwm.simulate(Drift(), 300, "val"), tolerance=0.1, horizons=[4])
+    model.bias = 0.025  # now half of the answers are wrong
+    with pytest.warns(UserWarning, match="promise failing"):
+        errors = [ask(gate, batch, (1, 1), seed)[1] for seed in range(2000 // batch)]
+    assert (np.concatenate(errors) > 0.1).sum() <= 0.05 * sum(map(len, errors)) + 10
+    result, error = ask(gate, 1000, (1, 1), 9999)
+    assert len(error) > 250 and (error > 0.1).mean() <= 0.05 and "alarm" in result.reason

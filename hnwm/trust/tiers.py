@@ -26,7 +26,7 @@ from .stages import DISTANCE, STAGE_NAMES
 from .survey import Survey, settings
 from .yardstick import Yardstick
 
-# %% ../../nbs/07_gate/10_tiers.ipynb #c5
+# %% ../../nbs/07_gate/10_tiers.ipynb #29b637d2
 class Answers:
     "A batch's answers and verdicts, as they are filled in."
 
@@ -35,7 +35,7 @@ class Answers:
         self.all = np.arange(len(state))  # rows that stand for the whole batch, which then need not be copied
         self.later, self.solved = np.empty_like(state), np.zeros(len(state), bool)
         self.reason, self.tier = np.full(len(state), Reason.HORIZON.value), np.full(len(state), -1)
-        self.score, self.bound = np.full((2, len(state)), inf)
+        self.score, self.bound, self.measured = np.full((3, len(state)), inf)  # the last is each checked error
         self.errors: dict[int, str] = {}
         self.alarmed = False
 
@@ -65,9 +65,11 @@ class Answers:
 
     def check(self, rows: Array, error: Yardstick) -> Array:
         "Solve these cases, and return the error that each prediction had. It is NaN where the solver failed."
-        prediction = self.later[rows]
-        self.solve(rows)
-        return error(prediction, self.later[rows])
+        if len(new := rows[~self.solved[rows]]):
+            prediction = self.later[new]
+            self.solve(new)
+            self.measured[new] = error(prediction, self.later[new])
+        return self.measured[rows]
 
     def result(self, exact_solver: bool, error_name: str, keep_start: bool) -> Result:
         deferred, errors = self.reason.astype(bool), dict(sorted(self.errors.items()))
@@ -108,7 +110,7 @@ class Tier:
                 lines.append(f"at {horizon} steps, trials have opened it to some cases unlike the calibration's")
         return lines
 
-# %% ../../nbs/07_gate/10_tiers.ipynb #c9
+# %% ../../nbs/07_gate/10_tiers.ipynb #10df5b4e
 _NEARLY_ALL = 0.9  # with this share familiar, asking the model about the rest costs less than copying the familiar
 
 
@@ -144,6 +146,13 @@ class Hearing:
         self.answers.reason[self.rows] = self.reason
         familiar = (self.reason == 0).nonzero()[0]
         self.ask(None if must_answer or len(familiar) >= _NEARLY_ALL * len(self.rows) else familiar)
+        may_reopen = self.policy.reopen and self.policy.audit and self.tier.has_truth and self.same_params
+        may_reopen, alarmed = may_reopen and bool(self.rule.limit), familiar[:0]
+        if may_reopen and (watch := self.tier.audit.watches.get(self.horizon)) and any(watch.closed):
+            closed = self.placed(familiar[np.array(watch.closed)[self.look.stage[familiar]]])
+            self.answers.reason[self.rows[closed]] = Reason.ALARM
+            alarmed = self.accept_in_regions(closed)
+            familiar = np.union1d(np.setdiff1d(familiar, closed), alarmed)
         if len(familiar):
             some, ties = slice(None) if len(familiar) == len(self.rows) else familiar, None
             if self.calibration.limits[self.horizon].tie_share < 1:
@@ -151,9 +160,9 @@ class Hearing:
             look, (score, estimate, rmse_estimate) = self.look[some], self.readings[:, some]
             verdict = self.calibration.verdict(self.horizon, look, score, estimate, rmse_estimate, ties)
             self.decide(familiar, *verdict, look.stage)
-        may_reopen = self.policy.reopen and self.policy.audit and self.tier.has_truth and self.same_params
-        if len(familiar) < len(self.rows) and may_reopen and self.rule.limit:
-            self.reopen(self.reason.nonzero()[0])
+        if may_reopen and (len(familiar) < len(self.rows) or len(alarmed)):
+            unfamiliar = self.accept_in_regions(self.placed(self.reason.nonzero()[0]))
+            self.try_out(np.concatenate([unfamiliar, alarmed[self.answers.reason[self.rows[alarmed]] != 0]]))
 
     def ask(self, some: Array | None) -> None:
         "Put these cases to the model, or all for `None`. An impossible prediction gets an infinite estimate."
@@ -210,27 +219,33 @@ class Hearing:
         if watch.widening > 1:
             answers.bound[rows] = inf if watch.widening == inf else answers.bound[rows] * watch.widening
 
-    def reopen(self, some: Array) -> None:
-        "Accept the unfamiliar cases that an open region covers, and give the trial those that it wants."
-        given, audit = settings(self.params), self.tier.audit
+    @cached_property
+    def places(self) -> Array:
+        "For each case, the numbers that say which region it lies in. The parameters come first."
+        given = settings(self.params)
         columns = [given[name] for name in sorted(given)]
-        places = np.column_stack([*columns, np.log1p(self.look.signs[:, DISTANCE]), self.look.points])
-        some = some[np.isfinite(places[some]).all(axis=1)]
-        waiting = self.accept_in_regions(some[self.prints[some].argsort(kind="stable")], places)
+        return np.column_stack([*columns, np.log1p(self.look.signs[:, DISTANCE]), self.look.points])
+
+    def placed(self, some: Array) -> Array:
+        "Those of these cases that have a place."
+        return some[np.isfinite(self.places[some]).all(axis=1)]
+
+    def try_out(self, waiting: Array) -> None:
+        "Give the trial as many of these deferred cases as it wants. It may open a region to the rest."
+        audit, places, leading = self.tier.audit, self.places, max(len(settings(self.params)), 1)
+        waiting = waiting[self.prints[waiting].argsort(kind="stable")]
         calibrated = max(self.calibration.limits[self.horizon].thresholds)
         while len(tried := waiting[(wanted := audit.admit(self.horizon, len(waiting), self.rule.risk))]):
             waiting = waiting[wanted.stop :]
             self.ask(tried)
             error = self.answers.check(self.rows[tried], self.calibration.yardstick)
             labels = np.column_stack([np.where(np.isnan(error), inf, self.readings[1, tried]), error, places[tried]])
-            if audit.try_on(
-                self.horizon, labels, max(len(given), 1), self.rule, calibrated, 1 / len(self.policy.tiers)
-            ):
-                waiting = self.accept_in_regions(waiting, places)
+            if audit.try_on(self.horizon, labels, leading, self.rule, calibrated, 1 / len(self.policy.tiers)):
+                waiting = self.accept_in_regions(waiting[~self.answers.solved[self.rows[waiting]]])
 
-    def accept_in_regions(self, some: Array, places: Array) -> Array:
+    def accept_in_regions(self, some: Array) -> Array:
         "Judge the cases that lie in an open region. Returns all those that are still neither accepted nor solved."
-        threshold, factor = self.tier.audit.at(self.horizon).reopening.limits_at(places[some])
+        threshold, factor = self.tier.audit.at(self.horizon).reopening.limits_at(self.places[some])
         if not len(near := some[inside := threshold > -inf]):
             return some
         self.ask(near)
