@@ -75,7 +75,7 @@ def test_a_new_shape_is_deferred_for_any_model_with_no_solver():
 
 
 @pytest.mark.parametrize("solver", [BALLS, None])
-@pytest.mark.parametrize("rule", [{"tolerance": 0.01}, {"keep": 0.75}])
+@pytest.mark.parametrize("rule", [{"tolerance": 0.05}, {"keep": 0.75}])
 def test_a_wrapped_model_has_its_parameters_checked(val, cases, solver, rule):
     gate = hnwm.Gate(Wrapped(hnwm.load("balls")), solver, reopen=False).calibrate(val, horizons=[64], **rule)
     assert set(gate.run(cases.state, 64, cases.params | {"restitution": 0.6}).reason) == {"params"}

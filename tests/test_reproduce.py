@@ -41,8 +41,8 @@ def test_a_parameter_changes_the_output_and_never_the_committed_table(clone, cap
 
 
 def test_a_check_notices_a_changed_figure(clone, capsys):
-    table = pd.read_csv(path := clone / "data/results/promise.csv")
-    table.loc[table["metric"] == "tolerance", "value"] *= 1.05
+    table = pd.read_csv(path := clone / "data/results/accuracy.csv")
+    table.loc[table["metric"] == "rmse", "value"] *= 1.05
     table.to_csv(path, index=False)
-    assert main(["reproduce", "promise", "--system", "balls", "--check"]) == 2
-    assert "differs from promise.csv" in capsys.readouterr().err
+    assert main(["reproduce", "accuracy", "--system", "balls", "--check"]) == 2
+    assert "differs from accuracy.csv" in capsys.readouterr().err

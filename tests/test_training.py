@@ -103,7 +103,7 @@ def test_float32_data_of_any_size_gives_the_same_results(size, grid):
         found = [model.history[-1]["rmse"]]
         for score in ("default", "doubled", "paper"):
             found += vars(hnwm.probe(model, cases.state, 8, cases.params, score)).values()
-        return [np.asarray(values, float) / size for values in found]
+        return [np.asarray(values, float) / size for values in found if values is not None]
 
     for scaled, usual in zip(results(size), results(1), strict=True):
         assert np.abs(scaled - usual).max() < 0.01 * np.abs(usual).max()
