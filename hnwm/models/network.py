@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['PAPER_GRID', 'PAPER_VECTOR', 'Activation', 'Backbone', 'Architecture', 'Layer', 'Conv', 'Down', 'Up', 'Film', 'Block',
-           'Stage', 'UNet', 'Heads', 'Network', 'flops', 'choose_architecture', 'heads_for_backbone']
+           'Stage', 'UNet', 'Heads', 'Network', 'flops', 'patch_for', 'choose_architecture', 'heads_for_backbone']
 
-# %% ../../nbs/05_surrogates/01_network.ipynb #c2
+# %% ../../nbs/05_surrogates/01_network.ipynb #5510f160
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod, sqrt
@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..core.spec import Spec
+from .devices import send
 from .grids import convolve, fold, to_cells, to_patches, unfold
 from .quiet import quiet_channels, ramp, straighten
 from .rules import hold
@@ -242,7 +243,7 @@ class Heads(nn.Module):
         log_error = self.error(self.error_hidden(hidden.detach(), embedding))
         return change, forget, log_error.flatten(1)
 
-# %% ../../nbs/05_surrogates/01_network.ipynb #c16
+# %% ../../nbs/05_surrogates/01_network.ipynb #e95bd9f5
 Backbone: TypeAlias = Callable[[int, int, int], nn.Module]  # called with the sizes: inputs, outputs, conditions
 _FILM_GAIN = 0.1  # small, so that a new network treats all conditions nearly alike
 
@@ -305,7 +306,7 @@ class Network(nn.Module):
             features = self.backbone(seen, embedding)
         change, forget, log_error = self.heads(features, embedding, space)
         if self.spec.static:  # such a channel has no output, so it borrows one that `hold` then discards
-            change = change[:, self._output_of]
+            change = change[:, send(self._output_of, change.device)]
         sides = [self._where_ramped(straighten, side, units) for side in sides]
         if guess is None:
             later = self.scaling.later(sides[0], units, condition[:, :1], change, forget)
@@ -318,7 +319,9 @@ class Network(nn.Module):
         if not any(self.ramped):
             return values
         bent = bend(values, self.scaling.ramp_width(units, values))
-        return bent if all(self.ramped) else bent.where(per_cell(values.new_tensor([self.ramped]), values) > 0, values)
+        if all(self.ramped):
+            return bent
+        return bent.where(per_cell(send([self.ramped], values.device), values) > 0, values)
 
     def _shown(self, sides: list[Tensor], units: Tensor, dtype: torch.dtype) -> tuple[Tensor, list[Tensor]]:
         "What the backbone sees of a state and any guess, and those two compressed, with zeros in the missing cells."
@@ -379,7 +382,7 @@ def flops(network: Network, space: Sequence[int]) -> list[int]:
         hook.remove()
     return counts
 
-# %% ../../nbs/05_surrogates/01_network.ipynb #c23
+# %% ../../nbs/05_surrogates/01_network.ipynb #5fb7aa31
 _SHORT_LINE = 16  # cells; a few blocks on one level already see all of it
 _MOST_POSITIONS = {1: 32, 2: 1024, 3: 1024}  # on the finest level, by the number of space axes
 _MOST_PATCH_VALUES = 256  # more than this would not fit through the first layer
@@ -387,19 +390,24 @@ _COARSEST_SIDE = 4  # positions
 _MOST_LEVELS = 7
 
 
+def patch_for(spec: Spec, most_positions: int) -> int:
+    "The smallest patch that leaves at most so many positions, or else the largest that fits."
+    dims, patch = len(spec.shape), 1
+    while prod(spec.shape) / patch**dims > most_positions:
+        if 2 * patch > min(spec.shape) or len(spec.channels) * (2 * patch) ** dims > _MOST_PATCH_VALUES:
+            break
+        patch *= 2
+    return patch
+
+
 def choose_architecture(spec: Spec) -> Architecture:
     "A network that suits this state."
-    dims, channels = len(spec.shape), len(spec.channels)
+    dims = len(spec.shape)
     if not dims:
         return Architecture((128,), (3,), head=128, embed=64, blend=False)
     if dims == 1 and spec.shape[0] <= _SHORT_LINE:
         return Architecture((48,), (4,), patch=2, head=96)
-    patch = 1
-    while prod(spec.shape) / patch**dims > _MOST_POSITIONS[dims]:
-        if 2 * patch > min(spec.shape) or channels * (2 * patch) ** dims > _MOST_PATCH_VALUES:
-            break
-        patch *= 2
-    levels = 1
+    patch, levels = patch_for(spec, _MOST_POSITIONS[dims]), 1
     while max(spec.shape) / (patch * 2 ** (levels - 1)) > _COARSEST_SIDE and levels < _MOST_LEVELS:
         levels += 1
     narrowest, widest = (48, 96) if dims < 3 else (32, 64)

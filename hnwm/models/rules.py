@@ -5,19 +5,20 @@
 # %% auto #0
 __all__ = ['DEPENDENT', 'UNMET', 'hold', 'conserve']
 
-# %% ../../nbs/05_surrogates/18_rules.ipynb #c2
+# %% ../../nbs/05_surrogates/18_rules.ipynb #548b33f2
 import torch
 from torch import Tensor
 
 from ..core.spec import Spec
+from .devices import send
 from .scaling import per_cell
 
-# %% ../../nbs/05_surrogates/18_rules.ipynb #c5
+# %% ../../nbs/05_surrogates/18_rules.ipynb #c65c833f
 def hold(spec: Spec, state: Tensor, later: Tensor) -> Tensor:
     "`later`, with the static channels, the missing cells and the solid cells of `state`."
 
     def channels(flags: object) -> Tensor:
-        return per_cell(state.new_tensor(flags)[None], state) > 0
+        return per_cell(send(flags, state.device)[None], state) > 0
 
     if spec.static:
         later = torch.where(channels(spec.among(spec.static).tolist()), state, later)

@@ -6,7 +6,7 @@
 __all__ = ['LARGEST', 'LENS', 'MOST_CORRECTION', 'MOST_LOG', 'FIRST_GUESS', 'HORIZON_ENTRIES', 'OCTAVES_PER_UNIT', 'Normaliser',
            'per_cell', 'own_units', 'suits_log_scale', 'ParamScale', 'Encoder']
 
-# %% ../../nbs/05_surrogates/02_scaling.ipynb #c2
+# %% ../../nbs/05_surrogates/02_scaling.ipynb #803ca6a2
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import log
@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from ..core import ACTIONS, Array
 from ..core.spec import Spec
+from .devices import send
 from .quiet import RAMP_WIDTH
 
 # %% ../../nbs/05_surrogates/02_scaling.ipynb #c5
@@ -111,7 +112,7 @@ def per_cell(values: Tensor, state: Tensor) -> Tensor:
     "`(batch, channel)` values, shaped and typed to combine with `state`."
     return values.to(state.dtype)[(..., *[None] * (state.ndim - 2))]
 
-# %% ../../nbs/05_surrogates/02_scaling.ipynb #c9
+# %% ../../nbs/05_surrogates/02_scaling.ipynb #0f8a3ac8
 def own_units(spec: Spec, state: Tensor, params: Mapping[str, Tensor]) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
     "Each case's unit for each channel, its time scale, and its parameters in those units."
     typical = dict(params)
@@ -121,10 +122,10 @@ def own_units(spec: Spec, state: Tensor, params: Mapping[str, Tensor]) -> tuple[
             size, power = params[scaling.by], 1.0
             typical[scaling.by] = torch.full_like(size, scaling.typical)
         else:
-            mean = state[:, scaling.by, None].flatten(1).mean(dim=1)
+            mean = state[:, scaling.by, None].flatten(1).double().mean(dim=1)  # ONNX Runtime sums float32 roughly
             size, power = mean / logs[:, scaling.by].exp(), scaling.channels[scaling.by]
         ratio = (size / scaling.typical).where(size / scaling.typical > 0, 1.0)
-        logs = logs + (ratio.log() / power)[:, None] * logs.new_tensor([*scaling.channels, scaling.rate])
+        logs = logs + (ratio.log() / power)[:, None] * send([*scaling.channels, scaling.rate], logs.device)
     return logs[:, :-1].exp(), logs[:, -1].exp(), typical
 
 # %% ../../nbs/05_surrogates/02_scaling.ipynb #c12
@@ -141,7 +142,7 @@ def suits_log_scale(values: Array) -> bool:
     uniform = -log(high - low)
     return bool(log_uniform > uniform)
 
-# %% ../../nbs/05_surrogates/02_scaling.ipynb #c15
+# %% ../../nbs/05_surrogates/02_scaling.ipynb #9c8fc213
 HORIZON_ENTRIES = 3
 OCTAVES_PER_UNIT = 3  # so that horizons from 1 to 64 span -1 to 1
 
@@ -191,8 +192,9 @@ class Encoder:
 
     def actions(self, horizon: Tensor, actions: Tensor) -> Tensor:
         "The actions `(batch, step, control)` scaled to [-1, 1] and flattened, with zeros after each case's horizon."
-        middle = horizon.new_tensor([(low + high) / 2 for low, high in self.controls.values()])
-        inverse = horizon.new_tensor([2 / (high - low) if high > low else 0 for low, high in self.controls.values()])
+        bounds = self.controls.values()
+        middle = send([(low + high) / 2 for low, high in bounds], horizon.device)
+        inverse = send([2 / (high - low) if high > low else 0.0 for low, high in bounds], horizon.device)
         steps = torch.arange(self.longest, device=actions.device)
         window = actions[:, steps.clamp(max=actions.shape[1] - 1)]
         during = steps < horizon[:, None]

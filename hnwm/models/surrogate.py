@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['WEIGHTS', 'Surrogate', 'pack', 'unpack', 'load_weights', 'model_file', 'load']
 
-# %% ../../nbs/05_surrogates/03_surrogate.ipynb #c2
+# %% ../../nbs/05_surrogates/03_surrogate.ipynb #b7c2027e
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from importlib.resources import files
@@ -18,19 +18,33 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
-from ..core import Array, Columns, Params, Stepper, as_count, as_horizon, legs, split_actions, take, with_actions
+from hnwm.core import (
+    Array,
+    Columns,
+    Params,
+    Stepper,
+    as_array,
+    as_count,
+    as_horizon,
+    legs,
+    split_actions,
+    take,
+    with_actions,
+)
 from ..core.files import PathLike, restore, store
 from ..core.labelled import labelled_advance
 from ..core.names import is_labelled
 from ..core.spec import Spec, flat, tuples
+from ..core.steppers import device_of, on_device
 from ..core.symmetry import rescale
 from ..data.climate import Climate
 from ..data.history import state_from
 from ..data.trajectories import Trajectories
 from .cpu.engine import can_compile
 from .cpu.fast_path import FastPath
-from .devices import Device, full_precision
+from .devices import Device, full_precision, send
 from .export import export_onnx
 from .guide import Guide, pack_guide, unpack_guide
 from .module import MOST_PASSES, SLACK, SurrogateModule
@@ -41,7 +55,7 @@ from .scaling import Encoder, ParamScale
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# %% ../../nbs/05_surrogates/03_surrogate.ipynb #c7
+# %% ../../nbs/05_surrogates/03_surrogate.ipynb #f822952e
 _POSITIONS_AT_ONCE = {"cpu": 2**14, "cuda": 2**17}  # torch takes a large batch in pieces of this size
 
 
@@ -64,6 +78,8 @@ class Surrogate:
         guide: The cheap solver whose guess the network corrects, or `None`.
         second_pass: Whether the default probe runs the network twice; `fit` decides it for a guided model.
         climate: The means of its training data, if that was a record; `hnwm evaluate` shows them.
+        span: How far ahead it was validated, which a gate and `evaluate` cover by default. It is `horizon`, unless
+            `fit` found a chain of short leaps better than one long one.
 
     Example:
         >>> hnwm.load("balls").horizon
@@ -84,6 +100,10 @@ class Surrogate:
     guide: Guide | None = None
     second_pass: bool = True
     climate: Climate | None = None
+    span: int = 0
+
+    def __post_init__(self) -> None:
+        self.span = max(self.span, self.horizon)
 
     @property
     def cheap(self) -> bool:
@@ -101,7 +121,8 @@ class Surrogate:
                 zero if left out.
 
         Returns:
-            The later states, shaped and labelled like `state`.
+            The later states, shaped and labelled like `state`. A tensor comes back as a tensor on its own device, if it
+            is on a GPU or the model came from `to`; otherwise as an array.
 
         Example:
             >>> model.advance(state, 64, {"gravity": 10.0}).shape
@@ -111,9 +132,14 @@ class Surrogate:
             return labelled_advance(self.advance, self.spec, state, horizon, params, actions)
         batch, horizon = self.spec.check(state), as_horizon(horizon)
         columns = self.spec.columns(with_actions(params, actions), len(batch), horizon)
-        for leap, during in split_actions(legs(horizon, self.horizon), columns):
+        device, leaps = device_of(state, self), legs(horizon, self.horizon)
+        if self.stays_on_device and len(batch):
+            source = batch if device is None else state
+            later, _ = self.in_torch(source, columns, lambda module, some, during, _: module.chain(some, leaps, during))
+            return on_device(later, device)
+        for leap, during in split_actions(leaps, columns):
             batch, _ = self.leap(batch, leap, during)
-        return batch
+        return on_device(batch, device)
 
     def state_from(self, frames: ArrayLike | Trajectories) -> Array:
         """The state to predict from, for a model that was trained on `data.with_history(n)`.
@@ -150,7 +176,12 @@ class Surrogate:
             return later, total
         if fast_path := self._current_fast_path():
             return fast_path.leap(state, horizon, params, doubt, further, guess)
-        later, expected = self._torch_leap(state, horizon, params, further, guess)
+        if not len(state):
+            return state.copy(), np.empty((0, 2 * doubt))
+        found = self.in_torch(
+            state, params, lambda module, some, during, rough: module.leap(some, horizon, during, further, rough), guess
+        )
+        later, expected = (on_device(tensor, None) for tensor in found)
         return later, expected if doubt else expected[:, :0]
 
     def passes(self, state: Array, horizon: int, params: Columns) -> list[tuple[Array | slice, int]]:
@@ -301,23 +332,32 @@ class Surrogate:
         vars(self)["_fast_path"] = fast_path
         return fast_path
 
-    def _torch_leap(
-        self, state: Array, horizon: int, params: Columns, further: float, guess: Array | None
-    ) -> tuple[Array, Array]:
+    @property
+    def stays_on_device(self) -> bool:
+        "Internal: whether torch runs a whole chain of leaps. A guide needs each state back on the processor."
+        return self.guide is None and (self.device is not None or self.network.scaling.centre.is_cuda)
+
+    def in_torch(
+        self, state: Any, params: Columns, work: Callable[..., Sequence[Tensor]], guess: Array | None = None
+    ) -> list[Tensor]:
+        "Internal: `work(module, state, params, guess)` on the network's device, a piece of a checked batch at a time."
         module = SurrogateModule(self.network, self.spec, self.encoder(), self.ranges)
         device, patch = self.network.scaling.centre.device, self.network.architecture.patch
         positions = max(1, int(np.prod(state.shape[2:])) // patch ** len(self.spec.shape))
         chunk = max(1, _POSITIONS_AT_ONCE.get(device.type, 2**14) // positions)
-        later, expected = np.empty(state.shape, state.dtype), np.empty((len(state), 2))
+
+        def sent(values: Any) -> Tensor:
+            if isinstance(values, Tensor) and values.dtype in (torch.float32, torch.float64):
+                return send(values, device)
+            return send(np.array(as_array(values, "state"), order="C"), device)
+
+        pieces = []
         with _predicting(self.network):
             for first in range(0, len(state), chunk):
                 rows = slice(first, first + chunk)
-                some = torch.tensor(np.ascontiguousarray(state[rows]), device=device)
-                columns = {name: torch.tensor(column, device=device) for name, column in take(params, rows).items()}
-                rough = None if guess is None else torch.tensor(np.ascontiguousarray(guess[rows]), device=device)
-                results = module.leap(some, horizon, columns, further, rough)
-                later[rows], expected[rows] = (result.cpu().numpy() for result in results)
-        return later, expected
+                columns = {name: sent(column) for name, column in take(params, rows).items()}
+                pieces.append(work(module, sent(state[rows]), columns, None if guess is None else sent(guess[rows])))
+        return [torch.cat(parts) for parts in zip(*pieces, strict=True)]
 
     def __setattr__(self, name: str, value: object) -> None:
         vars(self).pop("_fast_path", None)  # it was built from the old value
@@ -332,6 +372,8 @@ class Surrogate:
             f"Surrogate: channels {self.spec.channels}, grid {self.spec.shape}, dt {self.spec.dt:g}, "
             f"leaps of 1 to {self.horizon} steps, {weights:,} weights"
         ]
+        if self.span > self.horizon:
+            lines.append(f"  it chains leaps, which was validated up to {self.span} steps")
         if self.guide is not None:
             lines.append(f"  guided by {self.guide}")
         lines += [f"  {rule}" for rule in self.spec.rules()]
@@ -357,7 +399,7 @@ def _predicting(network: Network) -> Iterator[None]:
             stack.callback(network.train)
         yield
 
-# %% ../../nbs/05_surrogates/03_surrogate.ipynb #c9
+# %% ../../nbs/05_surrogates/03_surrogate.ipynb #f20c2c87
 WEIGHTS = Path(str(files("hnwm"))) / "weights"
 
 
@@ -375,6 +417,8 @@ def pack(model: Surrogate) -> tuple[dict[str, Array], dict[str, Any]]:
         sample, record["guide"] = pack_guide(model.guide)
         record["second_pass"] = model.second_pass
         arrays |= sample
+    if model.span > model.horizon:
+        record["span"] = model.span
     if model.climate is not None:
         arrays |= {"climate/mean": model.climate.mean, "climate/seasons": model.climate.seasons}
         record["harmonics"] = model.climate.harmonics
@@ -404,7 +448,7 @@ def unpack(
         whole, spec, record["horizon"], ranges, tuples(record["scales"]), record["reach"], record["recipe"],
         record["history"], arrays.get("fingerprints"), logarithmic=tuple(record["logarithmic"]),
         guide=unpack_guide(arrays, record["guide"], spec, guide) if guided else None,
-        second_pass=record.get("second_pass", True), climate=climate,
+        second_pass=record.get("second_pass", True), climate=climate, span=record.get("span", 0),
     )  # fmt: skip
 
 

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['validation_cases', 'second_pass_pays', 'fit']
 
-# %% ../../nbs/05_surrogates/05_training.ipynb #c2
+# %% ../../nbs/05_surrogates/05_training.ipynb #da3f942a
 import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
-from math import prod
+from math import ceil, prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ import torch
 
 from ..core import Array, Stepper, as_horizon
 from ..core.claims import broken_claims
-from ..core.files import PathLike, require_memory
+from ..core.files import PathLike, require_memory, restore
 from ..core.spec import Spec, flat
 from ..core.symmetry import rescale
 from ..data.climate import Climate
@@ -34,7 +35,9 @@ from ..models.surrogate import Surrogate
 from .batches import Batches, GuidedBatches
 from .findings import find_unchanging, log_floors, share_from_start
 from .hidden import hidden_state
-from .loop import optimise
+from .leaps import SHORT_LEAPS, as_trial, best_leaper, for_short_leaps, worth_trying
+from .loop import agreed, optimise, place
+from .overfit import data_advice
 from .recipe import Recipe
 from .sizing import sized
 from ..trust.probe import probe
@@ -191,7 +194,42 @@ def _batch_size(spec: Spec) -> int:
             return size
     return 8
 
-# %% ../../nbs/05_surrogates/05_training.ipynb #c17
+# %% ../../nbs/05_surrogates/05_training.ipynb #c47aad8f
+_FEWEST_CHAINED = 16  # validation cases at each horizon
+
+
+def _for_chains(cases: Sequence[Cases], leap: int) -> list[Cases]:
+    "Fewer validation cases where each takes several leaps, so that validating stays quick."
+    strides = (min(ceil(some.horizon / leap), max(len(some) // _FEWEST_CHAINED, 1)) for some in cases)
+    return [some[np.arange(0, len(some), stride)] for some, stride in zip(cases, strides, strict=True)]
+
+
+def _choose_leap(
+    long: Surrogate, batches: Batches, recipe: Recipe, val: Trajectories, cases: Sequence[Cases], device: str,
+    checkpoint: PathLike | None, progress: bool,
+) -> tuple[Surrogate, Batches]:  # fmt: skip
+    "The model to train on, with its batches. `long` is the untrained model for the longest leap."
+
+    def entry(leap: int) -> tuple[Surrogate, Batches]:
+        if leap == long.horizon:
+            return long, batches
+        short = batches.up_to(leap, recipe.batch or world * ceil(batches.size / (2 * world)))
+        model = _untrained(short, long.spec, recipe, for_short_leaps(long.spec), None, None)
+        return replace(model, span=long.horizon), short
+
+    _, world, device = place(device, batches.size)
+    if checkpoint and Path(checkpoint).expanduser().exists():
+        return entry(min(restore(checkpoint, "checkpoint")[1]["horizon"], long.horizon))
+    leaps = worth_trying(long.spec, long.horizon, recipe)
+    if not (leaps := [leap for leap in SHORT_LEAPS if agreed(leap in leaps, world, device)]):
+        return long, batches
+    tried = []
+    for model, draws in map(entry, [long.horizon, *leaps]):
+        checks = _for_chains(cases[:1], model.horizon)
+        tried.append((optimise(model, draws, checks, as_trial(recipe), device, None, progress), draws))
+    return tried[int(agreed(best_leaper([model for model, _ in tried], val, cases[-1].horizon), world, device))]
+
+# %% ../../nbs/05_surrogates/05_training.ipynb #bab42001
 _COPIES_OF_A_BATCH = 40  # about the memory that one training step needs
 
 
@@ -213,10 +251,11 @@ def fit(
         checkpoint: A file to keep the run in. If it is interrupted, the same call resumes.
         progress: Show a progress bar. Default True.
         **settings: Any field of `Recipe`. The usual ones are the budget, as `minutes` or `steps` (by default five
-            minutes); `horizons`, the leaps to learn (by default 1 to 64); and `seed` (by default 0).
+            minutes); `horizons`, the leaps to learn (by default 1 to 64, or shorter ones where validation shows that
+            a chain of them is far better); and `seed` (by default 0).
 
     Returns:
-        A `Surrogate`, on the CPU.
+        A `Surrogate`, on the CPU. There is a warning if more data would help it more than more time.
 
     Example:
         >>> quick = hnwm.fit(train, steps=5, horizons=range(1, 17))  # in earnest, minutes=10
@@ -246,7 +285,6 @@ def fit(
     size = recipe.batch or _batch_size(train.spec)
     remedy = "pass a smaller batch= or coarsen the grid"
     require_memory(_COPIES_OF_A_BATCH * size * train.frame_bytes, f"a batch of {size}", remedy)
-    recipe = replace(recipe, horizons=horizons, batch=size)
 
     batches = Batches(train, horizons, size, recipe.seed, recipe.memory, recipe.reuse, from_start=recipe.from_start)
     cases = validation_cases(val, horizons)
@@ -260,14 +298,21 @@ def fit(
     if wrapped is not None:
         wrapped.keep_sample(cases[-1].state, cases[-1].horizon, cases[-1].params)
     if network is None:
-        chosen = sized(spec, horizons[-1], recipe, guide is not None, checkpoint, device)
+        chosen = sized(spec, horizons[-1], replace(recipe, batch=size), guide is not None, checkpoint, device)
     elif recipe.speed_up is None:
         chosen = heads_for_backbone(spec)
     else:
         raise ValueError("speed_up sizes the built-in network; leave it out with network=")
-    model = replace(_untrained(batches, spec, recipe, chosen, network, wrapped), fingerprints=fingerprints)
-    model = optimise(model, batches, cases, recipe, device, checkpoint, progress, began)
+    model = _untrained(batches, spec, recipe, chosen, network, wrapped)
+    if all(choice is None for choice in (network, guide, recipe.horizons, recipe.architecture)):
+        model, batches = _choose_leap(model, batches, recipe, val, cases, device, checkpoint, progress)
+
+    recipe = replace(recipe, horizons=batches.horizons.tolist(), batch=batches.size)
+    model, checks = replace(model, fingerprints=fingerprints), _for_chains(cases, model.horizon)
+    model = optimise(model, batches, checks, recipe, device, checkpoint, progress, began)
     model.climate = climate
+    if advice := data_advice(model, batches.pool.trajectories(), val):
+        warnings.warn(advice, stacklevel=2)
     if guide is not None and cases[-1].horizon > 1:
         model.second_pass = second_pass_pays(model, cases[-1])
     return model

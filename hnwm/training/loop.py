@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['optimise', 'place', 'agreed']
 
-# %% ../../nbs/12_internals/12_loop.ipynb #c2
+# %% ../../nbs/12_internals/12_loop.ipynb #90707fcb
 import copy
 import os
 import time
@@ -28,6 +28,7 @@ from ..models.devices import Device, repeatable, training_device
 from ..models.surrogate import Surrogate, load_weights, pack, unpack
 from .batches import Batch, Batches, CroppedBatches, GuidedBatches
 from .chains import Chains
+from .feeding import Ahead, quickest
 from .loss import Loss
 from .recipe import Optimisers, Recipe
 
@@ -140,8 +141,15 @@ def _begin(model: Surrogate, batches: Batches, recipe: Recipe, checkpoint: PathL
     run.resume(arrays, record)
     return run
 
-# %% ../../nbs/12_internals/12_loop.ipynb #c9
+# %% ../../nbs/12_internals/12_loop.ipynb #509925e7
 _CHECKPOINT_SECONDS = 30
+_STEPS_BETWEEN_CLOCKS = 16  # on several GPUs, where agreeing on the time makes each wait
+_COARSE_ERROR = 0.05  # of the change; 16 bits round to 0.4%
+
+
+def _far_above_rounding(history: Sequence[dict[str, float]]) -> bool:
+    "Whether every validation so far, and at least one, has shown an error that 16 bits would not add to."
+    return bool(history) and all(row["rmse"] > _COARSE_ERROR * row["no_change"] for row in history)
 
 
 def optimise(
@@ -149,7 +157,6 @@ def optimise(
     checkpoint: PathLike | None = None, progress: bool = True, began: float | None = None,
 ) -> Surrogate:  # fmt: skip
     "A trained copy of `model`. `began` is the `time.perf_counter()` from which a budget in minutes counts."
-    began = began or time.perf_counter()
     if model.guide is not None and (recipe.chained or recipe.consistency):
         raise ValueError(
             "chained and consistency need gradients through a leap, which a guide has not; leave them at 0"
@@ -164,10 +171,17 @@ def optimise(
         draw = CroppedBatches(batches, model.guide, recipe.crop)
     if recipe.feedback:  # the copy shares the weights, and runs in torch since they change at every step
         draw = Chains(draw, batches, replace(model, device=device), recipe.feedback)
+    else:
+        draw = quickest(draw, device)
     loss = Loss(model, recipe.physical, recipe.consistency, recipe.bfloat16, recipe.quiet)
     shared_loss = torch.nn.parallel.DistributedDataParallel(loss) if world > 1 else loss
-    began = max(began, time.perf_counter() - recipe.seconds / 2) - run.seconds  # set-up takes half the budget at most
+    now = time.perf_counter()
+    began = max(began or now, now - recipe.seconds / 2) - run.seconds  # set-up takes half the budget at most
     saved_at, used = run.seconds, recipe.used(run.step, run.seconds)
+    has_16_bits = device != "cpu" and torch.cuda.is_bf16_supported(including_emulation=False)
+    has_16_bits &= not model.network.custom_backbone  # its operations may not exist in 16 bits
+    has_16_bits &= model.span == model.horizon  # a chain's error says little of one leap's
+    clock_every = _STEPS_BETWEEN_CLOCKS if world > 1 and device != "cpu" else 1
     loss_sum, loss_count = torch.zeros((), dtype=torch.float64, device=device), 0  # since the last validation
 
     with (
@@ -183,15 +197,19 @@ def optimise(
             chain = rng.random() < recipe.chained
             if model.network.custom_backbone:  # it may draw random numbers, as dropout does
                 torch.manual_seed(int(rng.integers(2**32)) + rank)
+            loss.in_16_bits = recipe.bfloat16 or (has_16_bits and _far_above_rounding(model.history))
             total, prediction_loss = shared_loss(batch.share(rank, world), chain)
             run.optimisers(total, run.step, used)
 
             loss_sum, loss_count = loss_sum + prediction_loss, loss_count + 1
             run.step += 1
-            run.seconds = agreed(time.perf_counter() - began, world, device)
+            if run.step % clock_every == 0:
+                run.seconds = agreed(time.perf_counter() - began, world, device)
             before, used = used, recipe.used(run.step, run.seconds)
             validation_due = int(used * recipe.validations) > int(before * recipe.validations)
             if validation_due:
+                if isinstance(draw, Ahead):
+                    draw.rest()
                 run.validate(val, loss, float(loss_sum) / loss_count)
                 loss_sum, loss_count = torch.zeros_like(loss_sum), 0
                 bar.set_postfix_str("RMSE {rmse:.3g}, no change {no_change:.3g}".format(**model.history[-1]), False)
@@ -201,7 +219,7 @@ def optimise(
             bar.update(min(used, 1) * 100 - bar.n)
     return run.finish(recipe)
 
-# %% ../../nbs/12_internals/12_loop.ipynb #c11
+# %% ../../nbs/12_internals/12_loop.ipynb #2d8b48d0
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
 
 
@@ -210,11 +228,15 @@ def place(device: Device, batch: int) -> tuple[int, int, str]:
     device = training_device(device)
     if not dist.is_torchelastic_launched():
         return 0, 1, device
+    if device == "cuda":
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
+    if device != "cpu":
+        torch.cuda.set_device(device)  # or every process would also take memory on the first GPU
     if not dist.is_initialized():
         dist.init_process_group("gloo" if device == "cpu" else "nccl")
     if batch % dist.get_world_size():
         raise ValueError(f"batch must be a multiple of the {dist.get_world_size()} processes, got {batch}")
-    return dist.get_rank(), dist.get_world_size(), f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" else device
+    return dist.get_rank(), dist.get_world_size(), device
 
 
 def agreed(seconds: float, world: int, device: str) -> float:

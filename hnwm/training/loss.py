@@ -5,13 +5,16 @@
 # %% auto #0
 __all__ = ['root_mean_square', 'error_head_loss', 'Loss']
 
-# %% ../../nbs/05_surrogates/04_loss.ipynb #c2
+# %% ../../nbs/05_surrogates/04_loss.ipynb #b275d260
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..core import ACTIONS, Array, action_window
+from ..models.devices import send
 from ..models.grids import to_patches
 from ..models.module import MOST_LOG_ERROR
 from ..models.quiet import error_in_logs
@@ -37,7 +40,7 @@ def error_head_loss(log_error: Tensor, actual: Tensor) -> Tensor:
     where = torch.log1p(root_mean_square(expected - actual) / size).mean()
     return how_large + where
 
-# %% ../../nbs/05_surrogates/04_loss.ipynb #c13
+# %% ../../nbs/05_surrogates/04_loss.ipynb #87889346
 class Loss(nn.Module):
     "`loss(batch, chain)` gives the number to minimise, and the prediction's share of it."
 
@@ -70,7 +73,7 @@ class Loss(nn.Module):
 
         condition = encoder(time_scale * self._tensor(batch.horizon), params)
         guess = None if batch.guess is None else self._tensor(batch.guess)
-        with torch.autocast(state.device.type, torch.bfloat16, enabled=self.in_16_bits):
+        with torch.autocast(state.device.type, torch.bfloat16) if self.in_16_bits else nullcontext():
             direct, log_error = self.network(state, condition, units, guess)
         gap = self.network.gap(direct, truth)
         loss = self.size(gap)
@@ -106,4 +109,4 @@ class Loss(nn.Module):
         return error_in_logs(*sides)
 
     def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self.weight.device, non_blocking=True)
+        return send(array, self.weight.device)

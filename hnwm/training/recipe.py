@@ -17,7 +17,7 @@ from ..core import as_count
 from ..models.network import Architecture
 from .muon import Muon
 
-# %% ../../nbs/05_surrogates/06_recipe.ipynb #c5
+# %% ../../nbs/05_surrogates/06_recipe.ipynb #4c82a24e
 _DEFAULT_MINUTES = 5
 
 
@@ -31,7 +31,9 @@ class Recipe:
         seed: Of the first weights, the batches and the data that is held back. Default 0.
         architecture: An `Architecture`. By default one is chosen to suit the state and `speed_up`.
         horizons: The leaps to learn. By default 1 to 64, or 1 to 8 with actions, as far as the data allows.
-        batch: Cases in a step. By default 256 for a vector, and from 64 down to 8 as a grid grows.
+            Left out, it lets `fit` settle on shorter leaps where a chain of them is far better.
+        batch: Cases in a step. By default 256 for a vector, and from 64 down to 8 as a grid grows. Short leaps
+            take half as many.
         learning_rate: The peak rate. It warms up for 2% of the budget, then falls linearly to zero. Default 0.004.
         weight_decay: Of the matrices that Muon trains. Default 0.1.
         muon: Train hidden matrices with Muon. False uses AdamW for every weight. Default True.
@@ -43,7 +45,8 @@ class Recipe:
         keep_best: Return the best validated weights, in place of the last. Default True.
         memory: Bytes to hold at once, of data that is read from disk. Default 2e9.
         reuse: Cases drawn from each trajectory of such data before it is swapped out. Default 128.
-        bfloat16: Train the layers in 16 bits, which is quicker on hardware that has them. Default False.
+        bfloat16: Train the layers in 16 bits, which is quicker on hardware that has them. A GPU that has them does so
+            anyway, for as long as the error is far above their rounding. Default False.
         crop: Train a guided model on crops of this many cells a side. By default it sees whole states.
         from_start: The share of cases set aside to start from frame 0. If it is left out and `log` channels start at
             zero, `fit` uses a quarter. Default 0.0.
@@ -108,7 +111,7 @@ class Recipe:
         "Internal: the share of the budget that is spent."
         return step / self.steps if self.steps else seconds / self.seconds
 
-# %% ../../nbs/05_surrogates/06_recipe.ipynb #c7
+# %% ../../nbs/05_surrogates/06_recipe.ipynb #636001bc
 _SMALLEST_FOR_MUON = 16  # rows and columns; a thinner matrix has too few directions to even out
 _WARM_UP_SHARE, _WARM_UP_STEPS = 0.02, 20  # the rate rises until both have passed
 _HEAD_START = 1e-3  # a share of the budget, so that the first step has a rate above zero
@@ -118,7 +121,8 @@ class Optimisers:
     "The optimisers of a network. `matrices` are its hidden weight matrices."
 
     def __init__(self, network: nn.Module, matrices: Sequence[Tensor], recipe: Recipe) -> None:
-        self.peak, self.network, self.in_16_bits = recipe.learning_rate, network, recipe.bfloat16
+        self.peak, self.network = recipe.learning_rate, network
+        self.check_gradients = recipe.bfloat16 and next(network.parameters()).is_cpu
         for_muon = [matrix for matrix in matrices if recipe.muon and min(matrix.shape) >= _SMALLEST_FOR_MUON]
         for_adam = [weight for weight in network.parameters() if all(weight is not matrix for matrix in for_muon)]
         fused = not any(weight.is_complex() for weight in for_adam)  # the fused kernel takes real numbers only
@@ -132,7 +136,7 @@ class Optimisers:
         "Lower `loss` a little, at the rate for this step and this share of the budget."
         warm_up = min((used + _HEAD_START) / _WARM_UP_SHARE, (step + 1) / _WARM_UP_STEPS)
         loss.backward()
-        if self.in_16_bits and not self._finite():  # as torch's 16-bit 3D convolutions now and then give on a CPU
+        if self.check_gradients and not self._finite():  # torch's 16-bit 3D convolutions can overflow on a CPU
             self.network.zero_grad()
             return
         for optimiser in self.optimisers:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['survey_of', 'Packable', 'LabelledResult', 'Gate']
 
-# %% ../../nbs/07_gate/02_gate.ipynb #c2
+# %% ../../nbs/07_gate/02_gate.ipynb #029132db
 import warnings
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
@@ -20,7 +20,7 @@ from ..core.files import PathLike, store
 from ..core.labelled import Labelled, labelled_advance, unlabelled
 from ..core.names import is_labelled
 from ..core.spec import Spec
-from ..core.steppers import Limited
+from ..core.steppers import Limited, device_of, on_device
 from ..data.trajectories import FEWEST_TO_SPLIT, Cases, Trajectories
 from .audit import Audit
 from .calibration import Calibration, require_cases, spans
@@ -32,13 +32,13 @@ from .survey import Survey
 from .thresholds import Rule, Tolerance
 from .tiers import Policy, Tier, answer, calibrate_tiers
 
-# %% ../../nbs/07_gate/02_gate.ipynb #c10
+# %% ../../nbs/07_gate/02_gate.ipynb #086aff51
 _USUAL_HORIZON = 64  # for a model that does not say what it was trained on
 
 
 def _longest_leap(survey: Survey) -> int:
     model = survey.examiner.model
-    return model.horizon if isinstance(model, Limited) else _USUAL_HORIZON
+    return getattr(model, "span", model.horizon) if isinstance(model, Limited) else _USUAL_HORIZON
 
 
 def _horizons(asked: Sequence[int] | None, default: Iterable[int]) -> list[int]:
@@ -85,7 +85,7 @@ def survey_of(
         survey.add_trajectories(val, steps, seed, bar.update)
     return survey
 
-# %% ../../nbs/07_gate/02_gate.ipynb #3730e027
+# %% ../../nbs/07_gate/02_gate.ipynb #4497cd58
 @runtime_checkable
 class Packable(Protocol):
     "A model that can be written to a file."
@@ -95,7 +95,7 @@ class Packable(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LabelledResult(Result):
-    "The result for a state from xarray or pandas. Its `state` is labelled the same way."
+    "The result for a state from xarray or pandas, or on a torch device. Its `state` has the same form."
 
     plain: Result  # the same with an array, which `learn` uses
 
@@ -200,8 +200,8 @@ class Gate:
                 allows.
             risk: The share of accepted cases that may be over tolerance. Default 0.05.
             confidence: The chance, over the draw of `val`, that the promise holds. Default 0.9.
-            horizons: The leaps to cover; any other is deferred. By default 2 to the model's longest leap, as far as the
-                trajectories allow, and for a batch of states that leap alone. `Cases` hold their own.
+            horizons: The leaps to cover; any other is deferred. By default 2 to `model.span`, as far as the
+                trajectories allow, and for a batch of states that span alone. `Cases` hold their own.
             params: The parameters of a batch of states: for each name a number or a `(batch,)` array.
             actions: The actions of a batch of states, `(batch, longest horizon, control)`.
             block: Cut the trajectories, as long records, into independent blocks of at least this many frames. By
@@ -304,6 +304,8 @@ class Gate:
         result = self._run(state, horizon, with_actions(params, actions))
         if result.errors:
             warnings.warn(f"the solver failed on cases {list(result.errors)[:10]}; see .errors", stacklevel=2)
+        if (device := self._device_of(state)) is not None:
+            return LabelledResult(**vars(result) | {"state": on_device(result.state, device)}, plain=result)
         return result
 
     def advance(self, state: ArrayLike, horizon: int, params: Params = None, actions: ArrayLike | None = None) -> Array:
@@ -331,7 +333,10 @@ class Gate:
             raise SolverError(replace(result, start=start))
         if self.solver is None and result.deferred.any():
             raise ValueError(f"{result.deferred.sum()} predictions cannot be trusted and there is no solver; use run")
-        return result.state
+        return on_device(result.state, self._device_of(state))
+
+    def _device_of(self, state: ArrayLike) -> Any:
+        return device_of(state, self._tiers[0].examiner.model)
 
     def _run(self, state: ArrayLike, horizon: int, params: Params, keep_start: bool = True) -> Result:
         tiers, horizon = self.tiers(), as_horizon(horizon)

@@ -6,7 +6,7 @@
 __all__ = ['FURTHER', 'SCORES', 'Trust', 'halves', 'step_doubling', 'combine_scores', 'SelfChecking', 'first_mirror',
            'first_path', 'second_path', 'Guided', 'guided_probe', 'mirror_probe', 'prober', 'probe']
 
-# %% ../../nbs/06_trust/01_probe.ipynb #c2
+# %% ../../nbs/06_trust/01_probe.ipynb #bf1786c1
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,7 +30,7 @@ from ..core.labelled import Labelled
 from ..core.names import is_labelled
 from ..core.parallel import parallel_for, threads
 from ..core.spec import Spec
-from ..core.steppers import Limited, check_inputs, checked_advance, finite, spec_of
+from ..core.steppers import Limited, check_inputs, checked_advance, device_of, finite, on_device, spec_of
 from ..core.symmetry import Symmetry
 from ..metrics import case_mean, channel_rmse, error_map, mean_and_rms
 
@@ -256,7 +256,7 @@ def mirror_probe(
     parallel_for(fill, batch, max(piece, 1))
     return trust
 
-# %% ../../nbs/06_trust/01_probe.ipynb #c18
+# %% ../../nbs/06_trust/01_probe.ipynb #588a0c85
 SCORES = ("default", "doubled", "paper")
 
 
@@ -269,12 +269,27 @@ def prober(model: Stepper, score: str = "default") -> Callable[[Array, int, Colu
     )
 
 
+def _probes_on_device(model: Any, score: str, state: Array) -> bool:
+    return score == "default" and len(state) > 0 and getattr(model, "stays_on_device", False)
+
+
+def _device_probe(model: Any, state: Any, horizon: int, params: Columns, device: Any) -> Trust:
+    "The default probe, with both paths and their comparison on the model's torch device."
+    found = model.in_torch(state, params, lambda module, some, during, _: module.probe(some, horizon, during))
+    prediction, gaps, score, estimate = found
+    usable = (score + estimate).isfinite()
+    fields = prediction, gaps, score.where(usable, np.inf), estimate.where(usable, np.inf)
+    return Trust(*(on_device(field, device) for field in fields))
+
+
 def _probe(
     model: Any, score: str, limited: bool, mirrored: bool, state: Array, horizon: int, params: Columns, by_channel: bool
 ) -> Trust:
     longest = model.horizon if limited else horizon
     if longest < 2:
         raise ValueError("this model takes single steps only, so it has no second path; train it on longer horizons")
+    if mirrored and _probes_on_device(model, score, state) and not by_channel:
+        return _device_probe(model, state, horizon, params, None)
     if mirrored:
         trust = mirror_probe(model, state, horizon, params, score == "doubled", by_channel)
     else:
@@ -313,4 +328,9 @@ def probe(
         trust = probe(model, labelled.batch, horizon, labelled.params, score, actions)
         return replace(trust, prediction=labelled.like(trust.prediction, horizon))
     batch, columns = check_inputs(model, state, horizon, with_actions(params, actions))
-    return run(batch, horizon, columns, False)
+    if (device := device_of(state, model)) is None:
+        return run(batch, horizon, columns, False)
+    if _probes_on_device(model, score, batch):
+        return _device_probe(model, state, horizon, columns, device)
+    trust = run(batch, horizon, columns, False)
+    return Trust(*(on_device(field, device) for field in vars(trust).values() if field is not None))
