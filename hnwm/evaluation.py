@@ -37,7 +37,7 @@ def measure(batches: Iterable[Cases], numbers: Callable[[Cases], dict[str, Array
             bar.update(len(cases))
     return pd.DataFrame({name: np.concatenate(parts) for name, parts in columns.items()})
 
-# %% ../nbs/06_trust/04_evaluation.ipynb #c7
+# %% ../nbs/06_trust/04_evaluation.ipynb #a4fcf9d4
 FEWEST_CASES = 32  # at each horizon
 _RECORD_CASES, _RECORD_BYTES = 512, 1e7  # a record gets more cases, if they are small
 
@@ -62,7 +62,7 @@ def evaluate(
         >>> table = evaluate(model, val[:40], horizons=[64])
     """
     model.spec.require(data.spec, ("model", "data"))
-    longest = max(1, min(model.horizon, int(data.lengths.max()) - 1))
+    longest = max(1, min(model.span, int(data.lengths.max()) - 1))
     horizons = horizons or sorted({longest, *(2**power for power in range(longest.bit_length()))})
 
     climate, dates = model.climate, data.dates

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fine_tune', 'learn']
 
-# %% ../../nbs/07_gate/12_learning.ipynb #c2
+# %% ../../nbs/07_gate/12_learning.ipynb #253ccf01
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Array, take
+from ..core import Array, split_actions, take
 from ..core.steppers import finite
 from ..data.fingerprints import MOST_TRAJECTORIES, fingerprints, training_fingerprints
 from ..data.trajectories import Cases, Trajectories
@@ -45,6 +45,14 @@ def _divide(
     cases = Cases(start, horizon, params, truth.astype(start.dtype, copy=False), np.arange(len(start)))
     return cases[distinct & deferred & ~held & ~failed], cases[held & finite(truth, examiner.spec)]
 
+# %% ../../nbs/07_gate/12_learning.ipynb #f867bd24
+def _single_leaps(examiner: Examiner, cases: Cases, leap: int) -> list[Cases]:
+    if cases.horizon > leap:
+        [(_, params)] = split_actions([leap], cases.params)
+        truth = examiner.solve(cases.state, leap, params)[0].astype(cases.state.dtype, copy=False)
+        cases = replace(cases, horizon=leap, params=params, truth=truth)[finite(truth, examiner.spec)]
+    return [cases] if len(cases) else []
+
 # %% ../../nbs/07_gate/12_learning.ipynb #c9
 _GENTLER = 8
 
@@ -67,7 +75,7 @@ def fine_tune(
     tuned.recipe["first_learning_rate"] = first_rate
     return tuned
 
-# %% ../../nbs/07_gate/12_learning.ipynb #c11
+# %% ../../nbs/07_gate/12_learning.ipynb #8d6c2781
 def learn(
     gate: Gate, results: Result | Sequence[Result], replay: Trajectories, val: Trajectories | None = None,
     **settings: Any,
@@ -105,12 +113,10 @@ def learn(
     for horizon in sorted({result.horizon for result in results} & set(gate.thresholds)):
         some = [result for result in results if result.horizon == horizon]
         solved, sample = _divide(examiner, some, horizon, 20 * max(needed, 25), seen, rng)
-        labels += [solved] if len(solved) and horizon <= model.horizon else []
+        labels += _single_leaps(examiner, solved, model.horizon) if len(solved) else []
         held += [sample] if len(sample) >= needed else []
     if not labels:
-        raise ValueError(
-            "these results hold no solved single leap at a calibrated horizon, so there is nothing to learn"
-        )
+        raise ValueError("these results hold no solved case at a calibrated horizon, so there is nothing to learn")
     if not held:
         raise ValueError(
             f"recalibrating takes a third of the queries, so it needs at least {3 * needed} new ones at one horizon"
