@@ -33,3 +33,17 @@ class Fused(Heat):
 class RoughHeat(Heat):
     def step(self, state, params):
         return super().step(state, {"nu": 0.8 * params["nu"]})
+
+
+def diffuse(state, rate):
+    "Heat in a rod of 11 cells, beside a channel that never changes."
+    state[0] += np.diff(rate * np.diff(state[0]), prepend=0, append=0)
+    return state
+
+
+def warm_rod(rng):
+    heat = np.exp(-np.square(np.arange(11) - rng.uniform(3, 7)) / 3)
+    return np.stack([heat, np.full(11, rng.random())]), {"rate": rng.uniform(0.1, 0.4)}
+
+
+ROD = hnwm.from_step(diffuse, warm_rod, frames=6, channels=["heat", "label"], conserved=["heat"])

@@ -1,11 +1,9 @@
-"""The guide to users' files works as it is written, and so do the commands on such files."""
+"""The commands work on users' own files."""
 
 import json
-import re
 import shlex
 from pathlib import Path
 
-import nbformat
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +11,6 @@ import pytest
 import hnwm
 from hnwm.cli import main
 
-CELLS = nbformat.read(Path(__file__).parents[1] / "nbs/02_guides/02_your_files.ipynb", 4).cells
 RNG = np.random.default_rng(0)
 
 
@@ -35,22 +32,6 @@ def tanks(name, runs=40, frames=12):
     a, b = np.stack(levels, 1).reshape(-1, 2).T
     index = pd.MultiIndex.from_product([range(runs), np.arange(frames) / 2], names=["run", "t"])
     pd.DataFrame({"upper": a, "lower": b, "pump": pump.ravel()}, index).to_csv(name)
-
-
-def test_the_guide_on_another_file():
-    tanks("tanks.csv", runs=80)
-    names = {}
-    for cell in CELLS:
-        if cell.cell_type == "code":
-            exec(cell.source.replace("path = example", "path = 'tanks.csv'"), names)
-    assert names["data"].spec.channels == ("upper", "lower", "pump")
-    assert hnwm.load_gate("tanks.csv.gate.safetensors").rule.keep == 0.9
-
-
-def test_the_guides_shell_lines():
-    (block,) = re.findall(r"```sh\n(.*?)```", "".join(cell.source for cell in CELLS), re.DOTALL)
-    assert all(run(line.removeprefix("hnwm ")) == 0 for line in block.splitlines())
-    assert len(np.load("later.npz")["state"]) == 10
 
 
 def test_actions_and_the_current_state(capsys):

@@ -178,7 +178,7 @@ def _run_job(system: System, request: Request, rows: range, solved: int, kept: i
     runs.states[:, 0] = starts
     return runs
 
-# %% ../../nbs/04_data/02_simulation.ipynb #c11
+# %% ../../nbs/04_data/02_simulation.ipynb #55f15d2d
 @dataclass
 class _Jobs:
     "The work of one call to `simulate`. A job is a range of trajectory numbers."
@@ -243,6 +243,9 @@ class _Jobs:
         lost = future.exception()
         if not isinstance(lost, Exception) or isinstance(lost, BrokenExecutor):
             return future.result()
+        if "Can't pickle" in str(lost):  # Python raises several kinds of error for this
+            remedy = "define its functions at the top of a module, with no lambda, or use Dask's executor"
+            raise ValueError(f"the system cannot be sent to another process ({lost}); {remedy}")
         runs = _draw_inputs(self.system, self.request, rows)
         runs.states = np.insert(runs.states, [1] * (self.kept - 1), np.nan, axis=1)
         runs.errors = dict.fromkeys(range(len(rows)), f"the executor lost its job: {describe(lost)}")
