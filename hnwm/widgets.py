@@ -189,8 +189,8 @@ class _RecordedCases:
         rows, frames = np.array([start]), np.array([frame])
         return data.read(rows, frames), data.columns(rows, frames, horizon), data.read(rows, frames + horizon)
 
-# %% ../nbs/12_internals/30_widgets.ipynb #54832c2c
-def _model_and_truth(model: Any, truth: Any, kinds: tuple[type, ...]) -> tuple[Surrogate, Any]:
+# %% ../nbs/12_internals/30_widgets.ipynb #845e20e1
+def _model_and_truth(model: Any, truth: Any, kinds: tuple[Any, ...]) -> tuple[Surrogate, Any]:
     "The checked arguments of a widget. A gate stands for its first model and, unless `truth` is given, its solver."
     if isinstance(model, Gate):
         truth = model.solver if truth is None else truth

@@ -22,9 +22,9 @@ from ..models.surrogate import load
 from ..training.shipped import GUIDED, system_named
 from ..trust.gate import Gate
 
-# %% ../../nbs/01_start/02_demo.ipynb #fabc23d3
+# %% ../../nbs/01_start/02_demo.ipynb #cee93dea
 HORIZON = 64
-TOLERANCES = {"oregonator": 0.03, "euler": 0.05, "balls": 0.01}  # RMSE, in each system's own units
+TOLERANCES = {"oregonator": 0.05, "euler": 0.05, "balls": 0.01}  # RMSE, in each system's own units
 CALIBRATION_RUNS = 200
 
 
@@ -44,10 +44,10 @@ def demo(name: str, seed: int = 0, count: int = 100) -> tuple[str, Figure]:
     best = models.get("guided", models["Mode 1"])
 
     more = 1 if system.spec.shape else 10
-    val = simulate(system, more * CALIBRATION_RUNS, "val", seed)
-    gate = Gate(best, system).calibrate(val, tolerance=tolerance, horizons=[HORIZON], progress=False)
-    cases = simulate(system, more * count, "test", seed).cases(HORIZON, seed)
-    warm_up = simulate(system, 16, "test", seed + 1).cases(HORIZON)
+    val = simulate(system, more * CALIBRATION_RUNS, "val", seed, progress=False).cases(HORIZON, seed)
+    gate = Gate(best, system).calibrate(val, tolerance=tolerance, progress=False)
+    cases = simulate(system, more * count, "test", seed, progress=False).cases(HORIZON, seed)
+    warm_up = simulate(system, 16, "test", seed + 1, progress=False).cases(HORIZON)
     _, solver_seconds = _timed(system.advance, warm_up, cases)
 
     def row(method: str, answer: Array, seconds: float) -> str:
