@@ -1,6 +1,6 @@
 """Open every built page at a laptop's width and a phone's, and fail if text is clipped or a page scrolls sideways.
 
-On the phone a formula, a printed data frame or a table of more than five columns may scroll by itself.
+On the phone a formula, a diagram, a printed data frame or a table of more than five columns may scroll by itself.
 """
 
 import shutil
@@ -13,7 +13,7 @@ SITE = Path(__file__).resolve().parents[1] / "_docs"
 LAPTOP, PHONE = 1366, 390
 CLIPPED = """phone => {
   const mayScroll = box => phone && (box.matches("math") || box.closest(".dataframe") || box.querySelector(".dataframe")
-    || box.rows?.[0].cells.length > 5);
+    || box.rows?.[0].cells.length > 5 || box.textContent.includes("─"));
   const boxes = [...document.querySelectorAll("main :is(div, pre, pre > code, table, math)")];
   const found = boxes
     .filter(box => box.scrollWidth > box.clientWidth + 1 && getComputedStyle(box).overflowX != "visible")
