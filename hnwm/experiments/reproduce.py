@@ -6,7 +6,7 @@
 __all__ = ['JOBS', 'RELATIVE_SLACK', 'SHARE_SLACK', 'SIZE_SLACK', 'JOB_BYTES', 'Job', 'key', 'run', 'publish', 'differences',
            'chosen', 'reproduce']
 
-# %% ../../nbs/02_guides/11_reproduce.ipynb #c2
+# %% ../../nbs/02_guides/11_reproduce.ipynb #49f46a40
 import hashlib
 import json
 import os
@@ -26,9 +26,10 @@ from ..core import as_count
 from ..core.extras import optional
 from ..core.machine import free_memory
 from ..core.parallel import threads
+from .bench.outside import REFERENCE, SCENARIOS
 from .tables import read_table, repository, save_csv
 
-# %% ../../nbs/02_guides/11_reproduce.ipynb #c5
+# %% ../../nbs/02_guides/11_reproduce.ipynb #0aeae889
 @dataclass(frozen=True)
 class Job:
     "One run of an experiment."
@@ -41,7 +42,8 @@ class Job:
 
     @property
     def name(self) -> str:
-        return "-".join([self.notebook, self.system, *(name for name, _ in self.settings if name == "members")])
+        words = {"members": "members", "method": "{}", "seed": "seed{}"}  # for the settings that tell jobs apart
+        return "-".join([self.notebook, self.system, *(words[a].format(b) for a, b in self.settings if a in words)])
 
     @property
     def path(self) -> Path:
@@ -56,6 +58,13 @@ class Job:
 
 def _each(kind: str, **notebooks: str) -> list[Job]:
     return [Job(*pair, kind, system) for system in ("oregonator", "euler", "balls") for pair in notebooks.items()]
+
+
+def _apebench(system: str) -> list[Job]:
+    "Each rival once, and ours with three seeds in one dimension."
+    runs = [("hnwm", seed) for seed in range(1 if SCENARIOS[system][1] else 3)]
+    runs = [(rival, 0) for rival in ("neuraloperator", *REFERENCE)] + runs
+    return [Job("apebench", "apebench", "benchmark", system, (("method", a), ("seed", str(b)))) for a, b in runs]
 
 
 JOBS = [
@@ -88,6 +97,7 @@ JOBS = [
     Job("long_runs", "long_run_study", "timing", "balls"),
     Job("long_runs", "long_run_study", "timing", "euler", (("level", "0.5"),)),
     Job("burgers", "burgers", "outside data", "burgers"),
+    *(job for system in SCENARIOS for job in _apebench(system)),
 ]  # fmt: skip
 
 # %% ../../nbs/02_guides/11_reproduce.ipynb #c7
@@ -157,17 +167,20 @@ def differences(new: pd.DataFrame, old: pd.DataFrame) -> pd.DataFrame:
     exempt = new["metric"].isin(["seconds", "speed", "accepted"]) | new.get("rounding", False)
     return new.assign(committed=old["value"])[~(close | exempt)]
 
-# %% ../../nbs/02_guides/11_reproduce.ipynb #c14
+# %% ../../nbs/02_guides/11_reproduce.ipynb #632af851
 JOB_BYTES = 8e9  # memory set aside for each job that runs at once
 
 
-def chosen(names: Sequence[str], system: str | None) -> list[Job]:
-    "The jobs for these tables and this system. One that needs outside data runs only by name."
+def chosen(names: Sequence[str], system: str | None, small: bool = False) -> list[Job]:
+    "The jobs for these tables and this system. One that needs outside data, or a full benchmark, runs only by name."
+    by_name = {"outside data"} if small else {"outside data", "benchmark"}
     tables = {job.table for job in JOBS}
     if unknown := set(names) - tables:
         raise ValueError(f"there is no table {sorted(unknown)[0]!r}; choose from {', '.join(sorted(tables))}")
-    jobs = [job for job in JOBS if (job.table in names if names else job.kind != "outside data")]
+    jobs = [job for job in JOBS if (job.table in names if names else job.kind not in by_name)]
     found = [job for job in jobs if system in (None, job.system)]
+    if small:  # only ours has a small version
+        found = [job for job in found if dict(job.settings).get("method", "hnwm") == "hnwm"]
     if not found:
         raise ValueError(f"--system must be one of {sorted({job.system for job in jobs})}, got {system!r}")
     return found
@@ -182,7 +195,7 @@ def reproduce(
     force: bool = False,
 ) -> None:
     "Run the experiments, and publish or `check` their tables."
-    todo = chosen(names, system)
+    todo = chosen(names, system, check or scale != "full")
     optional("papermill", "notebooks")
     if check:
         cheapest = {(job.notebook, *dict(job.settings)): job for job in todo if job.kind != "weights"}
