@@ -35,18 +35,20 @@ def rounded(value: float, unit: str = "", ends: Sequence[float] = (), extra: int
     text, *span = (f"{round(number, decimals):z,.{max(decimals, 0)}f}".replace("-", "−") for number in (value, *ends))
     return text + unit + (f" [{', '.join(span)}]" if span else "")
 
-# %% ../../nbs/12_internals/31_pages.ipynb #c5f40b7e
+# %% ../../nbs/12_internals/31_pages.ipynb #3ff85563
 SYSTEMS = {"oregonator": "Oregonator", "euler": "Euler", "balls": "Balls", "euler3d": "Euler 3D", "lorenz": "Lorenz"}
 WORDS = SYSTEMS | {
     "ood_near": "near", "ood_far": "far", "rmse": "RMSE", "median_rmse": "median RMSE", "auroc": "AUROC",
     "no_change": "RMSE of no change", "over": "over tolerance", "solved_of_10000": "solved of 10,000",
     "vs_solver": "against the solver", "vs_rival": "against the rival", "vs_frontier": "against equal error",
+    "burgers_1d": "Burgers 1D", "kdv": "KdV", "kuramoto": "Kuramoto-Sivashinsky",
+    "burgers_2d": "Burgers 2D", "kolmogorov": "Kolmogorov flow", "gray_scott": "Gray-Scott",
     "vs_bdf": "against BDF", "vs_lsoda": "against LSODA",
 }  # fmt: skip
 SHARES = {
     "kept", "over", "covered", "broken", "cut", "deferred", "coverage", "held", "solved", "solved_of_10000", "alarmed",
     "recovered", "reached", "worst", "quantile_covered", "alone_covered", "size_within", "area_within", "always_within",
-    "runs_over", "over_on_the_way",
+    "runs_over", "over_on_the_way", "efficiency",
 }  # fmt: skip
 
 
@@ -80,7 +82,7 @@ def grid(cells: dict[str, dict[str, str]], corner: str = "") -> Markdown:
     lines += [[name, *(row.get(column, "-") for column in columns)] for name, row in cells.items()]
     return Markdown("\n".join(f"| {' | '.join(line)} |" for line in lines))
 
-# %% ../../nbs/12_internals/31_pages.ipynb #2bac8075
+# %% ../../nbs/12_internals/31_pages.ipynb #b56d8ea3
 def committed(name: str) -> pd.DataFrame:
     "A committed table. It is empty if its experiment has not been run at full size."
     try:
@@ -115,10 +117,11 @@ def results(name: str, title: str, query: str, rows: str, columns: str = "system
         ends = first.reindex(["low", "high"]).tolist() if len(some) == 1 else ()
         figure = rounded(some["value"].mean(), unit_of(first["metric"]), ends)
         cells.setdefault(text, {})[first[columns] if columns == "system" else label(first[columns], columns)] = figure
-    seeds, shown = table["seed"].nunique(), grid(cells)
+    counts = table.groupby([*keys, columns], dropna=False)["seed"].nunique()
+    seeds, shown = counts.max(), grid(cells)
     notes = [
         f"**{title}.**",
-        f"Figures are means over {seeds} seeds." * (seeds > 1),
+        f"Figures are means over {'up to ' * int(counts.min() < seeds)}{seeds} seeds." * int(seeds > 1),
         "Square brackets hold 95% bootstrap intervals." * ("[" in shown.text),
     ]
     return Markdown(" ".join(filter(None, notes)), shown, timed_on(table))

@@ -29,7 +29,7 @@ from ..core.parallel import threads
 from .bench.outside import REFERENCE, SCENARIOS
 from .tables import read_table, repository, save_csv
 
-# %% ../../nbs/02_guides/11_reproduce.ipynb #0aeae889
+# %% ../../nbs/02_guides/11_reproduce.ipynb #ceacbf42
 @dataclass(frozen=True)
 class Job:
     "One run of an experiment."
@@ -92,6 +92,7 @@ JOBS = [
     Job("gated", "gated", "timing", "euler", (("tolerance", "0.05"),)),
     *(Job("uncertainty", "uncertainty_study", "timing", system) for system in ("oregonator", "euler")),
     *(Job("inverse", "inverse_study", "timing", system) for system in ("oregonator", "harbour")),
+    Job("workers", "workers", "timing", "euler"),
     Job("robertson", "robertson", "timing", "robertson"),
     Job("long_runs", "long_run_study", "timing", "oregonator"),
     Job("long_runs", "long_run_study", "timing", "balls"),
