@@ -15,7 +15,7 @@ from hnwm.training import leaps, loop
 def brief_trials():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(leaps, "_LEAST_STEPS", 1)
-        patch.setattr(leaps, "_TRIAL_SHARE", 0.6)
+        patch.setattr(leaps, "TRIAL_SHARE", 0.6)
         yield
 
 

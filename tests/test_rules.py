@@ -273,3 +273,13 @@ def test_a_gate_accepts_the_one_start_that_every_run_has():
     gate = gate.calibrate(hnwm.simulate(reaction(0), 500, "val").cases(2), rtol=0.02)
     for count in (1, 100, 300):
         assert not gate.run(np.tile([1.0, 0, 0], (count, 1)), 2, {"k": 1.5}).deferred.any()
+
+
+def test_fit_keeps_a_periodic_total_that_it_was_not_told_of_and_no_leaky_one():
+    start = np.random.default_rng(0).random((12, 2, 16))
+    runs = np.stack([np.roll(start, step, axis=2) for step in range(9)], axis=1)
+    runs[3, 5:, 1] *= 1.001  # one run of twelve gains a little
+    model = hnwm.fit(hnwm.Trajectories(runs, channels=("kept", "leaky"), periodic=True), steps=5, validations=1)
+    drift = np.abs(model.advance(start, 8).mean(axis=2) - start.mean(axis=2)).max(axis=0)
+    assert model.spec.conserved == ({"kept": 1.0},) and drift[0] < 1e-12 < 1e-6 < drift[1]
+    assert not hnwm.fit(hnwm.Trajectories(runs), steps=1).spec.conserved  # its edges might let something out later

@@ -88,14 +88,20 @@ def check(path: Path, save: str | None) -> bool:
     return bool(save or not stale)
 
 
+def is_quick(path: Path) -> bool:
+    """Whether it runs without being named. A chapter that takes minutes says `skip_exec: true`."""
+    title = nbformat.read(path, 4).cells[0].source
+    return "[experiment]" in title or "skip_exec: true" not in title
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("paths", nargs="*", type=Path, help="notebooks; by default all of them")
+    parser.add_argument("paths", nargs="*", type=Path, help="notebooks; by default all but those that take minutes")
     parser.add_argument("--save", choices=["stale", "all"], help="save the new outputs of these notebooks")
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
     paths = [path.resolve() for path in options.paths] or sorted(
-        [*ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/[0-9]*/*.ipynb")]
+        filter(is_quick, [*ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/[0-9]*/*.ipynb")])
     )
     os.environ["COLUMNS"] = "80"
     with ProcessPoolExecutor(options.workers) as pool:

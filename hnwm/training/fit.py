@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['validation_cases', 'second_pass_pays', 'fit']
 
-# %% ../../nbs/05_surrogates/05_training.ipynb #da3f942a
+# %% ../../nbs/05_surrogates/05_training.ipynb #fe10da99
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -33,7 +33,7 @@ from ..models.ranges import Ranges
 from ..models.scaling import Normaliser, suits_log_scale
 from ..models.surrogate import Surrogate
 from .batches import Batches, GuidedBatches
-from .findings import find_unchanging, log_floors, share_from_start
+from .findings import find_conserved, find_unchanging, log_floors, share_from_start
 from .hidden import hidden_state
 from .leaps import SHORT_LEAPS, as_trial, best_leaper, for_short_leaps, worth_trying
 from .loop import agreed, optimise, place
@@ -42,12 +42,12 @@ from .recipe import Recipe
 from .sizing import sized
 from ..trust.probe import probe
 
-# %% ../../nbs/05_surrogates/05_training.ipynb #c9
+# %% ../../nbs/05_surrogates/05_training.ipynb #1d4f55a2
 _NOISE = 0.01  # of the change; data may be measured or rounded, so it keeps a claim less well than a solver does
 
 
 def _described(batches: Batches, cases: Sequence[Cases]) -> Spec:
-    "The data's description, checked, with the static channels and walls that it does not mention."
+    "The data's description, checked, with the static channels, walls and totals that it does not mention."
     spec = batches.data.spec
     batches.pool.turn(0)
     pairs = [np.stack([some.state, some.truth], axis=1) for some in cases]
@@ -55,7 +55,7 @@ def _described(batches: Batches, cases: Sequence[Cases]) -> Spec:
         for some in pairs:
             if problems := list(broken_claims(spec, some[:, 0], some[:, 1], _NOISE)):
                 raise ValueError("the data does not match its description:\n- " + "\n- ".join(problems))
-    return find_unchanging(spec, batches.pool.frames, pairs)
+    return find_conserved(find_unchanging(spec, batches.pool.frames, pairs), batches.pool.frames, pairs)
 
 # %% ../../nbs/05_surrogates/05_training.ipynb #c11
 _CASES_MEASURED, _FEWEST_BATCHES = 128, 4

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['root_mean_square', 'error_head_loss', 'Loss']
 
-# %% ../../nbs/05_surrogates/04_loss.ipynb #b275d260
+# %% ../../nbs/05_surrogates/04_loss.ipynb #0a1a11ba
 from contextlib import nullcontext
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..models.devices import send
 from ..models.grids import to_patches
 from ..models.module import MOST_LOG_ERROR
 from ..models.quiet import error_in_logs
+from ..models.rules import evenly_conserved
 from ..models.scaling import own_units, per_cell
 from ..models.surrogate import Surrogate
 from .batches import Batch
@@ -40,11 +41,15 @@ def error_head_loss(log_error: Tensor, actual: Tensor) -> Tensor:
     where = torch.log1p(root_mean_square(expected - actual) / size).mean()
     return how_large + where
 
-# %% ../../nbs/05_surrogates/04_loss.ipynb #87889346
+# %% ../../nbs/05_surrogates/04_loss.ipynb #36b565a3
+_FORGIVEN = 0.99  # of the mean error of a conserved channel; the rest keeps the network's own mean from wandering
+
+
 class Loss(nn.Module):
     "`loss(batch, chain)` gives the number to minimise, and the prediction's share of it."
 
     weight: Tensor
+    forgiven: Tensor
 
     def __init__(
         self, model: Surrogate, physical: bool, consistency: float, bfloat16: bool = False, quiet: float = 0.0
@@ -60,6 +65,9 @@ class Loss(nn.Module):
         self.in_16_bits = bfloat16
         spread = model.network.scaling.spread
         self.register_buffer("weight", 1 / (spread.mean().expand_as(spread) if physical else spread))
+        evenly = evenly_conserved(model.spec)
+        self.keeps_means = bool(evenly.any())
+        self.register_buffer("forgiven", send(_FORGIVEN * evenly, spread.device))
 
     def size(self, gap: Tensor) -> Tensor:
         "The mean RMS of a difference between batches, with each channel weighted."
@@ -76,6 +84,8 @@ class Loss(nn.Module):
         with torch.autocast(state.device.type, torch.bfloat16) if self.in_16_bits else nullcontext():
             direct, log_error = self.network(state, condition, units, guess)
         gap = self.network.gap(direct, truth)
+        if self.keeps_means:
+            gap = gap - per_cell(self.forgiven * gap.flatten(2).mean(dim=2), gap)
         loss = self.size(gap)
 
         if chain or self.consistency:

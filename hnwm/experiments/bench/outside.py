@@ -6,7 +6,7 @@
 __all__ = ['SCENARIOS', 'STEPS', 'Predictor', 'FNO_SETTINGS', 'REFERENCE', 'scenario_data', 'relative_errors', 'stepped',
            'geometric_mean', 'tuned', 'train_fno', 'train_reference']
 
-# %% ../../../nbs/09_comparisons/07_outside_networks.ipynb #f71128f8
+# %% ../../../nbs/09_comparisons/07_outside_networks.ipynb #c0d066f0
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -18,6 +18,7 @@ from ...core import Array
 from ...core.extras import optional
 from ...core.files import atomic
 from ..tables import repository
+from ...training.leaps import TRIAL_SHARE
 
 # %% ../../../nbs/09_comparisons/07_outside_networks.ipynb #b379c6e8
 _PLANE = {"num_spatial_dims": 2}
@@ -71,8 +72,8 @@ def stepped(step: Predictor, truth: Array) -> Array:
 def geometric_mean(errors: Array) -> float:
     return float(np.exp(np.log(errors).mean()))
 
-# %% ../../../nbs/09_comparisons/07_outside_networks.ipynb #b912f760
-_TRIAL_SHARE, _HELD_BACK = 0.07, 5
+# %% ../../../nbs/09_comparisons/07_outside_networks.ipynb #2dc5dca6
+_HELD_BACK = 5  # trajectories
 
 
 def tuned(
@@ -81,7 +82,7 @@ def tuned(
     "`train(data, seconds, **setting)` with the best of these settings, and that setting."
 
     def score(setting: Mapping[str, Any]) -> float:
-        step = train(data[:-_HELD_BACK], _TRIAL_SHARE * seconds, **setting)
+        step = train(data[:-_HELD_BACK], TRIAL_SHARE * seconds, **setting)
         return geometric_mean(stepped(step, data[-_HELD_BACK:]))
 
     best = min(settings, key=score)
