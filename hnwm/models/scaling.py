@@ -112,7 +112,7 @@ def per_cell(values: Tensor, state: Tensor) -> Tensor:
     "`(batch, channel)` values, shaped and typed to combine with `state`."
     return values.to(state.dtype)[(..., *[None] * (state.ndim - 2))]
 
-# %% ../../nbs/05_surrogates/02_scaling.ipynb #0f8a3ac8
+# %% ../../nbs/05_surrogates/02_scaling.ipynb #7dc10ee2
 def own_units(spec: Spec, state: Tensor, params: Mapping[str, Tensor]) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
     "Each case's unit for each channel, its time scale, and its parameters in those units."
     typical = dict(params)
@@ -122,7 +122,8 @@ def own_units(spec: Spec, state: Tensor, params: Mapping[str, Tensor]) -> tuple[
             size, power = params[scaling.by], 1.0
             typical[scaling.by] = torch.full_like(size, scaling.typical)
         else:
-            mean = state[:, scaling.by, None].flatten(1).double().mean(dim=1)  # ONNX Runtime sums float32 roughly
+            cells = state[:, scaling.by, None].flatten(1)
+            mean = cells.double().sum(dim=1).to(state.dtype) / cells.shape[1]  # ONNX Runtime sums float32 roughly
             size, power = mean / logs[:, scaling.by].exp(), scaling.channels[scaling.by]
         ratio = (size / scaling.typical).where(size / scaling.typical > 0, 1.0)
         logs = logs + (ratio.log() / power)[:, None] * send([*scaling.channels, scaling.rate], logs.device)

@@ -22,9 +22,10 @@ from ..models.surrogate import Surrogate
 from .recipe import Recipe
 from .sizing import SPEED_UP, pass_seconds
 
-# %% ../../nbs/05_surrogates/24_leaps.ipynb #5a8c1e85
+# %% ../../nbs/05_surrogates/24_leaps.ipynb #a1ea1cd5
 PRICE_OF_PASSES = 0.25  # a power
 _OF_SOME_USE = 1 / 3  # of the error of predicting no change
+_SHORT_OF_IT = 0.7
 _CASES_JUDGED = 32
 
 
@@ -45,10 +46,12 @@ def relative_errors(model: Surrogate, cases: Cases) -> Array:
 def best_leaper(models: Sequence[Surrogate], val: Trajectories, span: int) -> int:
     "The index of the model with the best mark, for questions of up to `span` steps."
     for halvings in range(4):
-        cases = spread_cases(val, ceil(span / 2**halvings), _CASES_JUDGED)
-        errors = np.nan_to_num([relative_errors(model, cases).mean() for model in models], nan=np.inf)
+        horizon = ceil(span / 2**halvings)
+        both = [spread_cases(val, steps, _CASES_JUDGED) for steps in (horizon, ceil(_SHORT_OF_IT * horizon))]
+        errors = np.mean([[relative_errors(model, cases).mean() for model in models] for cases in both], axis=0)
+        errors[np.isnan(errors)] = np.inf
         if errors.min() < _OF_SOME_USE:
-            passes = np.array([ceil(cases.horizon / model.horizon) for model in models])
+            passes = np.array([ceil(horizon / model.horizon) for model in models])
             return int(np.argmin(errors * passes**PRICE_OF_PASSES))
     return 0
 
