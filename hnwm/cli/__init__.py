@@ -156,7 +156,7 @@ def help_of(options: dict[str, Any]) -> str:
         return f"{options['help']} (default {options['default']})"
     return options["help"] + " (required)" * options.get("required", False)
 
-# %% ../../nbs/12_internals/17_cli.ipynb #f0f1cd76
+# %% ../../nbs/12_internals/17_cli.ipynb #dca0d295
 COMMANDS: dict[str, tuple[str, str, dict[str, Any]]] = {  # name -> summary, example, arguments
     "demo": ("leap, probe and fall back with the shipped models", "demo euler", {
         **_SHIPPED_OR_ALL, **_out("the folder for the pictures", "hnwm-demo"), **_SEED}),
@@ -222,10 +222,11 @@ COMMANDS: dict[str, tuple[str, str, dict[str, Any]]] = {  # name -> summary, exa
         **_out("the model file to write; by default SYSTEM.safetensors", required=False), **_DEVICE, **_FORCE}),
     "reproduce": ("rebuild the tables and figures; run it again to resume", "reproduce trust --system euler", {
         "names": {
-            "nargs": "*", "metavar": "TABLE", "help": "which tables; by default all that need no outside data"},
+            "nargs": "*", "metavar": "TABLE", "help": "which tables; by default all but apebench and burgers"},
         "--system": {"help": "run only the experiments on this system; by default all"},
         **_scale("small is a quick trial; only full changes the tables"),
         "--check": {"action": "store_true", "help": "compare with the committed tables, and change nothing"},
+        "--quick": {"action": "store_true", "help": "with --check, leave out the Oregonator's tables but accuracy"},
         "--jobs": {"type": int, "help": "notebooks at once; by default one for each core, as memory allows"},
         "--force": {"action": "store_true", "help": "also run what is current"}}),
     "bench": ("time the solvers, their peers and the shipped models", "bench euler --scale small", {

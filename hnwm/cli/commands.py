@@ -245,7 +245,7 @@ def predict(args: Namespace) -> None:
     if failures:
         raise ValueError(f"the solver failed on {len(failures)} cases, which are NaN in {out}")
 
-# %% ../../nbs/12_internals/16_commands.ipynb #c14
+# %% ../../nbs/12_internals/16_commands.ipynb #f9330c2a
 def demo(args: Namespace) -> None:
     for name in [args.system] if args.system else SHIPPED:
         report, figure = run_demo(name, args.seed)
@@ -255,7 +255,7 @@ def demo(args: Namespace) -> None:
 
 
 def reproduce(args: Namespace) -> None:
-    run_studies(args.names, args.system, args.scale, args.check, args.jobs, args.force)
+    run_studies(args.names, args.system, args.scale, args.check, args.jobs, args.force, args.quick)
 
 
 def bench(args: Namespace) -> None:
