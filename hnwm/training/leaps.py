@@ -22,8 +22,8 @@ from ..models.surrogate import Surrogate
 from .recipe import Recipe
 from .sizing import SPEED_UP, pass_seconds
 
-# %% ../../nbs/05_surrogates/24_leaps.ipynb #a1ea1cd5
-PRICE_OF_PASSES = 0.25  # a power
+# %% ../../nbs/05_surrogates/24_leaps.ipynb #b778c61a
+PRICE_OF_PASSES = 0.125  # a power
 _OF_SOME_USE = 1 / 3  # of the error of predicting no change
 _SHORT_OF_IT = 0.7
 _CASES_JUDGED = 32

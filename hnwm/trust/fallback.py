@@ -57,7 +57,7 @@ def solve_each(
         for rows, future in zip(jobs, futures, strict=True)
     ])  # fmt: skip
 
-# %% ../../nbs/07_gate/09_fallback.ipynb #c8
+# %% ../../nbs/07_gate/09_fallback.ipynb #fad67754
 class Reason(IntEnum):
     "Why a case was deferred. `Result.reason` holds the names, in lower case."
 
@@ -121,7 +121,8 @@ class Result:
 
     def __repr__(self) -> str:
         total, deferred = len(self.reason), self.deferred.sum()
-        lines = [f"{total} cases, {self.horizon} steps: {total - deferred} accepted, {deferred} deferred"]
+        cases = f"{total} case{'s' * (total != 1)}"
+        lines = [f"{cases}, {self.horizon} steps: {total - deferred} accepted, {deferred} deferred"]
         if self.deferred.any():
             counts = Counter(self.reason[self.deferred].tolist()).most_common()
             lines.append("  reasons: " + ", ".join(f"{reason} {count}" for reason, count in counts))
