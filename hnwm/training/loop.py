@@ -102,7 +102,7 @@ class _Run:
         self.model.network.eval()
         return self.model.to(None)
 
-# %% ../../nbs/12_internals/12_loop.ipynb #72a0b01c
+# %% ../../nbs/12_internals/12_loop.ipynb #34215fee
 def _same_run(record: dict[str, Any], identity: str, recipe: Recipe, batches: Batches) -> bool:
     if record["version"] > 1:
         return record["identity"] == identity
@@ -133,6 +133,7 @@ def _begin(model: Surrogate, batches: Batches, recipe: Recipe, checkpoint: PathL
         raise ValueError(f"{name} belongs to a run with other data or settings; delete it or name another")
     guide = None if model.guide is None else model.guide.stepper
     saved = unpack(arrays, record, (lambda *_: network.backbone) if backbone else None, guide)
+    # The saved network's layers and its loss depend on these, so they stay as its run found them.
     unchanging = {name: getattr(saved.spec, name) for name in ("static", "fixed", "solid", "conserved")}
     saved = replace(saved, spec=replace(model.spec, **unchanging), fingerprints=model.fingerprints)
     run = _Run(saved, recipe, identity, device)
